@@ -120,6 +120,9 @@ func (c *Conn) TryRead() (string, error) {
 	return reply.String(), nil
 }
 
+// The first bytes of values that are one line, and of those whose line gives a size.
+const oneLineKinds, sizedKinds = "+-:_,#(", "$=!*~>%|"
+
 // readElement copies a scalar or an aggregate's header, and returns the number
 // of values that belong to it.
 func (c *Conn) readElement(reply *strings.Builder) (int, error) {
@@ -129,10 +132,10 @@ func (c *Conn) readElement(reply *strings.Builder) (int, error) {
 		return 0, err
 	}
 	kind := line[0]
-	if !strings.HasSuffix(line, "\r\n") || !strings.Contains("+-:_,#($=!*~>%|", line[:1]) {
+	if !strings.HasSuffix(line, "\r\n") || strings.IndexByte(oneLineKinds+sizedKinds, kind) < 0 {
 		return 0, fmt.Errorf("malformed line %.100q", line)
 	}
-	if strings.Contains("+-:_,#(", line[:1]) || line == "$-1\r\n" || line == "*-1\r\n" {
+	if strings.IndexByte(oneLineKinds, kind) >= 0 || line == "$-1\r\n" || line == "*-1\r\n" {
 		return 0, nil
 	}
 	size, err := strconv.ParseUint(line[1:len(line)-2], 10, 31)

@@ -36,6 +36,14 @@ type settings struct {
 // An Option changes how a server is started.
 type Option func(*settings)
 
+func apply(opts []Option) settings {
+	var set settings
+	for _, opt := range opts {
+		opt(&set)
+	}
+	return set
+}
+
 // WithVersion chooses the server's build.
 func WithVersion(v Version) Option { return func(s *settings) { s.Version = v } }
 
@@ -55,10 +63,7 @@ func WithPassword(password string) Option {
 // Start runs an empty server.
 func Start(t testing.TB, opts ...Option) *Server {
 	t.Helper()
-	var set settings
-	for _, opt := range opts {
-		opt(&set)
-	}
+	set := apply(opts)
 	inner, err := redisserver.Start(t.Context(), set.Config)
 	require(t, err)
 	client := redis.NewClient(clientOptions(inner.Addr, set.password))

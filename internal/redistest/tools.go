@@ -2,6 +2,7 @@ package redistest
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -46,7 +47,12 @@ func Missing(t testing.TB, advice string) {
 	if os.Getenv("CI") == "true" {
 		t.Fatal(advice)
 	}
-	t.Skip("SKIPPED: " + advice)
+	// Without -v, go test hides all that a passing package prints.
+	if tty, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil {
+		fmt.Fprintf(tty, "SKIPPED %s: %s\n", t.Name(), advice)
+		tty.Close()
+	}
+	t.Skip(advice)
 }
 
 func require(t testing.TB, err error) {
