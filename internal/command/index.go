@@ -26,7 +26,7 @@ const caseBits = 0x2020202020202020
 
 // newIndex indexes specs by the last part of their names.
 func newIndex(specs []*Spec) *index {
-	width := bits.Len(uint(4 * len(specs)))
+	width := bits.Len(uint(4*len(specs) + 1))
 	x := &index{slots: make([]slot, 1<<width), shift: uint8(64 - width)}
 	for _, s := range specs {
 		name := s.Name[strings.IndexByte(s.Name, '|')+1:]
