@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/hashfold/hashfold/internal/redisserver"
 )
@@ -12,18 +11,18 @@ type peerRow struct {
 	name                       string
 	load                       command
 	twemproxyGoal, predixyGoal float64
-	mbuf, bufSize              int // the buffer size that suits each peer
+	mbuf, bufSize              int // each peer's cheapest buffer size, found with -peer-buffer
 }
 
 func peerRows() (rows []peerRow) {
 	for _, row := range []peerRow{
-		{"no pipelining", command{}, 1, 1, 16 << 10, 4 << 10},
-		{"1 client", command{clients: 1}, 1, 1, 16 << 10, 4 << 10},
-		{"500 clients", command{clients: 500}, 1, 1, 512, 4 << 10},
-		{"-P 16", command{pipeline: 16}, 3, 1.5, 512, 4 << 10},
-		{"-P 100", command{pipeline: 100}, 8, 2, 512, 4 << 10},
+		{"no pipelining", command{}, 1, 1, 4 << 10, 16 << 10},
+		{"1 client", command{clients: 1}, 1, 1, 4 << 10, 16 << 10},
+		{"500 clients", command{clients: 500}, 1, 1, 4 << 10, 16 << 10},
+		{"-P 16", command{pipeline: 16}, 3, 1.5, 4 << 10, 16 << 10},
+		{"-P 100", command{pipeline: 100}, 8, 2, 512, 16 << 10},
 		{"4 KiB -P 8", command{pipeline: 8, size: 4 << 10, keys: 2000}, 1.3, 1.1, 16 << 10, 64 << 10},
-		{"1 MiB", command{size: 1 << 20, keys: 64}, 1.3, 1.1, 256 << 10, 256 << 10},
+		{"1 MiB", command{size: 1 << 20, keys: 64}, 1.3, 1.1, 256 << 10, 64 << 10},
 	} {
 		get, set := row, row
 		get.name, get.load = "GET "+row.name, row.load.get()
@@ -33,8 +32,8 @@ func peerRows() (rows []peerRow) {
 	mget := append([]string{"MGET"}, slices.Repeat([]string{randomKey}, 100)...)
 	mset := append([]string{"MSET"}, slices.Repeat([]string{randomKey, valueOf(valueSize)}, 100)...)
 	return append(rows,
-		peerRow{"MGET 100 keys", command{args: mget}, 2, 2, 16 << 10, 4 << 10},
-		peerRow{"MSET 100 keys", command{args: mset}, 2, 2, 16 << 10, 4 << 10})
+		peerRow{"MGET 100 keys", command{args: mget}, 2, 2, 16 << 10, 16 << 10},
+		peerRow{"MSET 100 keys", command{args: mset}, 2, 2, 16 << 10, 16 << 10})
 }
 
 func peersSuite(r *run) section {
@@ -53,7 +52,7 @@ func peersSuite(r *run) section {
 			}
 			turn := r.turn
 			if row.load.clients > clientCount {
-				turn = time.Duration(2.5 * float64(turn)) // so that connecting stays a small part
+				turn *= 2 // so that connecting stays a small part
 			}
 			results, err := l.compete(turn, append(contenders, contender{hashfold, startPlain, row.load})...)
 			if err != nil {

@@ -46,7 +46,13 @@ func Find(ctx context.Context, v Version) (string, error) {
 	if !ok {
 		return "", fmt.Errorf("unknown server version %q: the pinned ones are %v", v, Pinned())
 	}
-	path, err := obtain(ctx, "redis-server", condaSource(spec))
+	return Conda(ctx, spec, "redis-server")
+}
+
+// Conda returns the path of a program from a conda-forge package, which it first
+// installs in the user's cache folder if need be.
+func Conda(ctx context.Context, spec, program string) (string, error) {
+	path, err := obtain(ctx, program, condaSource(spec))
 	if err != nil {
 		return "", fmt.Errorf("%s is %w: put micromamba, mamba or conda on PATH, to fetch it from conda-forge (%w)",
 			spec, ErrUnavailable, err)
