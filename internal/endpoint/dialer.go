@@ -32,6 +32,7 @@ type Settings struct {
 type Dialer struct {
 	mu       sync.Mutex
 	settings Settings
+	learned  []Addr            // addresses with credentials that no setting holds
 	masters  map[string]string // by address: the last answer for each followed group
 }
 
@@ -45,12 +46,16 @@ func (d *Dialer) Update(s Settings) {
 	d.settings = s
 }
 
-// Learn adds an address to the settings' backends, so that its credentials are
-// found from its text form.
+// Learn keeps the credentials in an address, so that they are found from its text
+// form. They outlast Update, but yield to those of a configured backend.
 func (d *Dialer) Learn(a Addr) {
+	if a.login == (Credentials{}) && a.sentinelLogin == (Credentials{}) {
+		return
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.settings.Backends = append(slices.Clip(d.settings.Backends), a)
+	others := slices.DeleteFunc(slices.Clone(d.learned), func(b Addr) bool { return b.String() == a.String() })
+	d.learned = append(others, a)
 }
 
 // Credentials returns those that Dial would use for a.
@@ -60,17 +65,17 @@ func (d *Dialer) Credentials(a Addr) Credentials {
 
 func (d *Dialer) lookUp(a Addr, of func(Addr) Credentials) Credentials {
 	d.mu.Lock()
-	s := d.settings
+	s, learned := d.settings, d.learned
 	d.mu.Unlock()
 	choices, text := []Addr{a}, a.String()
-	for _, b := range s.Backends {
+	for _, b := range slices.Concat(s.Backends, learned) {
 		if b.String() == text {
 			choices = append(choices, b)
 		}
 	}
 	choices = append(choices, Addr{login: s.Credentials, sentinelLogin: s.Sentinel})
-	if len(s.Backends) > 0 {
-		choices = append(choices, s.Backends[0])
+	if known := slices.Concat(s.Backends, learned); len(known) > 0 {
+		choices = append(choices, known[0])
 	}
 	for _, choice := range choices {
 		if c := of(choice); c != (Credentials{}) {
