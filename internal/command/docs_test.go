@@ -43,13 +43,15 @@ func renderTables() string {
 		for _, s := range All() {
 			// Of the containers, only COMMAND can be called alone.
 			if keep(s) && (!s.Container() || s.ArityOK(1)) {
-				names = append(names, "`"+s.Title()+"`")
+				names = append(names, s.Title())
 			}
 		}
 		slices.Sort(names)
-		fmt.Fprintf(&b, "| %s | %s |\n", label, strings.Join(names, " "))
+		fmt.Fprintf(&b, "| %s | `%s` |\n", label, strings.Join(names, "`, `"))
 	}
-	heading := func(title, column string) { fmt.Fprintf(&b, "\n## %s\n\n| %s | Commands |\n|---|---|\n", title, column) }
+	heading := func(title, column string) {
+		fmt.Fprintf(&b, "\n## %s\n\n| %s | Commands |\n|---|---|\n", title, column)
+	}
 
 	heading("Commands routed by their keys", "Works on")
 	for _, typ := range []struct {
