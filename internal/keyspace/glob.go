@@ -61,7 +61,9 @@ func matchClass(glob string, c byte) (width int, ok bool) {
 		case glob[i] == ']':
 			return i + 1, ok != negated
 		case i+2 < len(glob) && glob[i+1] == '-':
-			ok = ok || min(glob[i], glob[i+2]) <= c && c <= max(glob[i], glob[i+2])
+			// Redis compares C chars, which are signed on x86-64.
+			from, to := int8(glob[i]), int8(glob[i+2])
+			ok = ok || min(from, to) <= int8(c) && int8(c) <= max(from, to)
 			i += 2
 		default:
 			ok = ok || glob[i] == c

@@ -35,10 +35,10 @@ func Reserved[T string | []byte](key T) bool {
 // an error reply: as it is if plain, and otherwise quoted.
 func Text[T string | []byte](key T) string {
 	const most = 200
-	s := string(key)
-	if len(s) > most {
-		return strconv.Quote(s[:most]) + "..."
+	if len(key) > most {
+		return strconv.Quote(string(key[:most])) + "..."
 	}
+	s := string(key)
 	for _, r := range s {
 		if r == ' ' || r == '"' || r == utf8.RuneError || !strconv.IsPrint(r) {
 			return strconv.Quote(s)
