@@ -3,6 +3,8 @@ package config
 import (
 	"errors"
 	"strings"
+
+	"github.com/hashfold/hashfold/internal/endpoint"
 )
 
 // Backend is one shard's name and address.
@@ -14,7 +16,7 @@ type Backend struct {
 }
 
 // ParseBackend reads [NAME=]ADDR. A backend without a name is named by its
-// address, less any credentials. The address itself is left to package endpoint.
+// address in its standard form, which holds no credentials.
 func ParseBackend(text string) (Backend, error) {
 	b := Backend{Addr: text, Weight: 1}
 	// After a slash, an equals sign is part of a path, a password or a query.
@@ -27,27 +29,22 @@ func ParseBackend(text string) (Backend, error) {
 	return b, nil
 }
 
+// complete checks b, and names it if it has no name.
 func (b *Backend) complete() error {
 	b.Addr = strings.TrimSpace(b.Addr)
-	scheme, rest, isURL := strings.Cut(b.Addr, "://")
+	addr, err := endpoint.Parse(b.Addr)
 	switch {
 	case b.Addr == "":
 		return errors.New("a backend needs an address")
 	case b.Weight < 1:
 		return errors.New("a backend's weight must be 1 or more")
-	case !isURL && !IsSocket(b.Addr) && strings.Contains(b.Addr, "@"):
-		return errors.New("an address with credentials must be a URL, as in redis://user:password@host:port")
-	case b.Name != "":
-	case isURL:
-		// The query can hold a password too, and that password an "@". Where the
-		// two cannot be told apart, no part of the address is safe to show.
-		rest, query, _ := strings.Cut(rest, "?")
-		if strings.Contains(query, "@") {
-			return errors.New(`write "?" and "@" in a URL's password as %3F and %40`)
-		}
-		b.Name = scheme + "://" + rest[strings.LastIndex(rest, "@")+1:]
-	default:
-		b.Name = b.Addr
+	case err != nil && !strings.Contains(b.Addr, "://"):
+		// The parser quotes such text, which in "host:port,password=x" is the password.
+		return errors.New("want host:port, a socket's path, or a URL such as redis://user:password@host:port")
+	case err != nil:
+		return err
+	case b.Name == "":
+		b.Name = addr.String()
 	}
 	return nil
 }

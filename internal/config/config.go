@@ -25,10 +25,10 @@ type Config struct {
 	Admin string `yaml:"admin"`
 
 	Backends []Backend     `yaml:"backends"`
-	Routing  router.Scheme `yaml:"routing"`
+	Routing  router.Scheme `yaml:"routing" nonempty:"true"`
 	Bounds   []int64       `yaml:"bounds"`
 	Pins     []string      `yaml:"pins"`
-	Hash     string        `yaml:"hash"`
+	Hash     string        `yaml:"hash" nonempty:"true"`
 	HashTag  string        `yaml:"hash_tag"`
 
 	SplitTransactions bool   `yaml:"split_transactions"`

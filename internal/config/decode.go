@@ -103,7 +103,8 @@ func decodeStruct(node *yaml.Node, v reflect.Value, parent string) error {
 		if err := decodeValue(value, dst, key); err != nil {
 			return err
 		}
-		if field.Tag.Get("secret") != "" && dst.IsZero() {
+		// A default in place of such a value would open a proxy, or misplace keys.
+		if field.Tag.Get("nonempty") != "" && (isNull(value) || dst.IsZero()) {
 			return fault(name, key, errors.New(`is empty: give a value (in quotes, if it starts with "#" or "&"), or remove the key`))
 		}
 	}
@@ -142,7 +143,7 @@ func setScalar(v reflect.Value, text string) error {
 	default:
 		want = "a whole number"
 		var n int64
-		n, err = strconv.ParseInt(text, 10, v.Type().Bits())
+		n, err = strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, v.Type().Bits())
 		v.SetInt(n)
 	}
 	if err != nil {

@@ -53,11 +53,8 @@ func document(data []byte) (*yaml.Node, error) {
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF):
 			return root, nil
-		case err != nil && strings.Contains(err.Error(), "anchor '"):
-			// The parser's message quotes the text, which may be a password.
-			return nil, errors.New(`a value starts with "*" but names no anchor: put it in quotes`)
 		case err != nil:
-			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, syntaxError(err, data)
 		case isNull(doc.Content[0]):
 		case len(root.Content) > 0:
 			return nil, fmt.Errorf(`line %d: a second document starts here: remove the "---"`, doc.Line)
@@ -65,6 +62,30 @@ func document(data []byte) (*yaml.Node, error) {
 			root = doc.Content[0]
 		}
 	}
+}
+
+// syntaxError rewords those of the parser's errors that do not name their cause.
+func syntaxError(err error, data []byte) error {
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.Contains(message, "anchor '") {
+		// The parser's message quotes the text, which may be a password.
+		return errors.New(`a value starts with "*" but names no anchor: put it in quotes`)
+	}
+	if strings.Contains(message, "UTF-8") {
+		return errors.New("this is not UTF-8 text: save it as UTF-8")
+	}
+	for i, line := range strings.Split(string(data), "\n") {
+		text, _, _ := strings.Cut(strings.TrimLeft(line, " "), "#")
+		switch {
+		case strings.HasPrefix(text, "\t") && strings.TrimSpace(text) != "":
+			return fmt.Errorf("line %d: indent with spaces, since YAML does not allow tabs", i+1)
+		case strings.HasPrefix(text, "```"):
+			return fmt.Errorf("line %d: remove this Markdown fence", i+1)
+		case strings.HasPrefix(text, "\u00a0"), strings.Contains(text, ":\u00a0"):
+			return fmt.Errorf("line %d: replace its no-break spaces with plain ones", i+1)
+		}
+	}
+	return errors.New(message)
 }
 
 // anchorFiles makes the paths of passwords and certificates start from dir.

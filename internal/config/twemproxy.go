@@ -17,12 +17,12 @@ import (
 // twemPool is one pool in a nutcracker.yml.
 type twemPool struct {
 	Listen       twemListen   `yaml:"listen"`
-	Hash         string       `yaml:"hash"`
-	HashTag      string       `yaml:"hash_tag"`
-	Distribution string       `yaml:"distribution"`
+	Hash         twemHash     `yaml:"hash" nonempty:"true"`
+	HashTag      string       `yaml:"hash_tag" nonempty:"true"`
+	Distribution twemScheme   `yaml:"distribution" nonempty:"true"`
 	Servers      []twemServer `yaml:"servers"`
 	Redis        bool         `yaml:"redis"`
-	RedisAuth    string       `yaml:"redis_auth" secret:"true"`
+	RedisAuth    string       `yaml:"redis_auth" nonempty:"true"`
 	RedisDB      int          `yaml:"redis_db"`
 	Timeout      int32        `yaml:"timeout"` // milliseconds
 
@@ -60,7 +60,7 @@ func fromTwemproxy(root *yaml.Node, wanted string) (Config, []string, error) {
 		return Config{}, nil, err
 	}
 	key := fmt.Sprintf("pool %q", name.Value)
-	pool := twemPool{Hash: router.Hashes()[0], Distribution: string(router.Ketama)}
+	pool := twemPool{Hash: twemHash(router.Hashes()[0]), Distribution: twemScheme(router.Ketama)}
 	if err := decode(body, &pool, ""); err != nil {
 		return Config{}, nil, err
 	}
@@ -95,21 +95,13 @@ func (p twemPool) config() (Config, error) {
 	switch {
 	case !p.Redis:
 		return Config{}, errors.New(`without "redis: true" this is a memcached pool, and hashfold serves only Redis`)
-	case strings.EqualFold(p.Distribution, "random"):
-		return Config{}, errors.New(`"distribution: random" gives a key no fixed server, so hashfold could not find it again`)
 	case p.Listen.addr == "":
 		return Config{}, errors.New("listen is missing")
 	case len(p.Servers) == 0:
 		return Config{}, errors.New("there are no servers")
 	}
 	c := Default()
-	if err := choose(&c.Routing, p.Distribution, router.Ketama, router.Modula); err != nil {
-		return Config{}, fmt.Errorf("distribution: %w", err)
-	}
-	if err := choose(&c.Hash, p.Hash, router.Hashes()...); err != nil {
-		return Config{}, fmt.Errorf("hash: %w", err)
-	}
-	c.HashTag = p.HashTag
+	c.Routing, c.Hash, c.HashTag = router.Scheme(p.Distribution), string(p.Hash), p.HashTag
 	c.Listen, c.ListenMode = p.Listen.addr, p.Listen.mode
 	c.Password, c.Backend.Password, c.Backend.DB = p.RedisAuth, p.RedisAuth, p.RedisDB
 	if p.Timeout > 0 {
@@ -148,6 +140,21 @@ func (p twemPool) notes(c Config) []string {
 			c.Limits.BackendTimeout))
 	}
 	return notes
+}
+
+type twemHash string
+
+func (h *twemHash) UnmarshalText(text []byte) error {
+	return choose((*string)(h), string(text), router.Hashes()...)
+}
+
+type twemScheme router.Scheme
+
+func (s *twemScheme) UnmarshalText(text []byte) error {
+	if strings.EqualFold(string(text), "random") {
+		return errors.New("random gives a key no fixed server, so hashfold could not find it again")
+	}
+	return choose((*router.Scheme)(s), string(text), router.Ketama, router.Modula)
 }
 
 // twemListen is "host:port" or "/path [mode]".

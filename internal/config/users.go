@@ -10,9 +10,9 @@ import (
 
 // Secret is a password, given in at most one of three ways.
 type Secret struct {
-	Password     string `yaml:"password" secret:"true"`
-	PasswordFile string `yaml:"password_file" secret:"true"`
-	PasswordEnv  string `yaml:"password_env" secret:"true"`
+	Password     string `yaml:"password" nonempty:"true"`
+	PasswordFile string `yaml:"password_file" nonempty:"true"`
+	PasswordEnv  string `yaml:"password_env" nonempty:"true"`
 }
 
 // Resolve returns the password, or "" if none is set. A file or variable that

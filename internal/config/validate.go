@@ -1,12 +1,14 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"strconv"
 	"strings"
 
+	"github.com/hashfold/hashfold/internal/endpoint"
 	"github.com/hashfold/hashfold/router"
 )
 
@@ -60,10 +62,15 @@ func (c Config) checkPool() error {
 	// A move between two names for one server would delete the keys that it moved.
 	names := map[string]string{}
 	for _, b := range c.Backends {
-		if other, ok := names[b.Addr]; ok {
+		addr, err := endpoint.Parse(b.Addr)
+		if err != nil {
+			return fmt.Errorf("shard %q: %w", b.Name, err)
+		}
+		server := cmp.Or(strings.ToLower(addr.Host), addr.String())
+		if other, ok := names[server]; ok {
 			return fmt.Errorf("shards %q and %q have the same address: list it once, with a greater weight", other, b.Name)
 		}
-		names[b.Addr] = b.Name
+		names[server] = b.Name
 	}
 	return nil
 }
