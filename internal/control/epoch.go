@@ -181,7 +181,7 @@ func (e *Epoch) check(ctx context.Context, n *node, c *endpoint.Conn) error {
 	if p.document().rev() != e.doc.rev() {
 		return ErrStale
 	}
-	return nil
+	return context.Cause(p.ctx)
 }
 
 // Client returns a go-redis client whose connections are made by Dial. The

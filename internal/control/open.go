@@ -156,6 +156,10 @@ func (p *Pool) openShards(ctx context.Context, wish *Record, given []sighting) (
 			return nil, err
 		}
 	}
+	if !slices.ContainsFunc(p.nodesOf(doc.Shards), (*node).up) {
+		return nil, fmt.Errorf("the backends have left their pool, and none of its shards can be reached (%s): to use them for a new pool, %s on each",
+			describe(doc.Shards), p.forgetting())
+	}
 	if !slices.Equal(wish.Shards, doc.Shards) || !reflect.DeepEqual(wish.Clone().Routing, doc.Routing) {
 		p.log.Warn("the backends or routing given differ from the pool's control record, which is followed instead; "+
 			"use `hashfold shard` to change the pool", "version", doc.Version, "routing", doc.Routing.Scheme, "shards", describe(doc.Shards))

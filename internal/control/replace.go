@@ -22,6 +22,8 @@ type replacement struct {
 	Gone bool `json:"gone,omitempty"`
 }
 
+func (c *pending) promotes() bool { return c.Replace != nil && c.Replace.CatchUp }
+
 // Replace is the option for a change that gives the named shard a new address.
 //
 // With catchUp, the new server must be a replica of the old, in sync. Behind the

@@ -74,13 +74,16 @@ func (n *node) watch(ctx context.Context) {
 func (n *node) listen(ctx context.Context, bell *endpoint.Conn) {
 	p := n.pool
 	defer context.AfterFunc(ctx, bell.Abort)()
-	for probed := false; ; {
+	// The server may have been restarted with other settings. But more often a
+	// change took the last bell, and a probe now would lengthen its pause.
+	probed := false
+	for hurry := n.up() && n.traits.Load() != nil; ; hurry = false {
 		var err error
 		if p.cluster == nil {
 			err = p.reconcile(ctx, n)
 		}
-		if err == nil && !probed {
-			probed = n.reprobe(ctx) == nil // the server may have been upgraded
+		if err == nil && !probed && !hurry {
+			probed = n.reprobe(ctx) == nil
 		}
 		n.report(ctx, err)
 
@@ -144,7 +147,11 @@ func (p *Pool) serveRefreshes() {
 		if p.cluster != nil {
 			_ = p.cluster.reload(p.ctx) // the watches report masters that are down
 		}
-		each(p.upKeepers(), func(_ int, k keeper) error { return p.reconcile(p.ctx, k) })
+		errs := each(p.upKeepers(), func(_ int, k keeper) error { return p.reconcile(p.ctx, k) })
+		errs = slices.DeleteFunc(errs, func(err error) bool { return !errors.Is(err, errForeign) })
+		if len(errs) == len(p.keepers(p.Current().nodes)) {
+			p.fail(fmt.Errorf("every shard now belongs to another pool; restart this proxy to join it: %w", errs[0]))
+		}
 	}
 }
 
