@@ -83,7 +83,7 @@ const proxySilence = 3 * time.Second
 // Proxies lists the live proxies, this one among them, by ID.
 func (p *Pool) Proxies(ctx context.Context) ([]Proxy, error) {
 	e := p.Current()
-	nodes := slices.DeleteFunc(slices.Clone(e.nodes), func(n *node) bool { return !n.up() })
+	nodes := healthy(e.nodes)
 	lists := make([][]client, len(nodes))
 	errs := each(nodes, func(i int, n *node) (err error) {
 		lists[i], err = n.clients(ctx)
@@ -181,7 +181,7 @@ var rights = []struct {
 // MissingRights names the commands that a change needs and some shard denies.
 // Shards that are down are passed over.
 func (p *Pool) MissingRights(ctx context.Context) ([]string, error) {
-	err := checkRights(ctx, slices.DeleteFunc(slices.Clone(p.Current().nodes), func(n *node) bool { return !n.up() }))
+	err := checkRights(ctx, healthy(p.Current().nodes))
 	if lack, ok := errors.AsType[*RightsError](err); ok {
 		return lack.Missing, nil
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"slices"
 	"strconv"
@@ -38,6 +39,7 @@ type topology struct {
 	slots    []router.SlotRange
 	names    map[string]string // each master's name, by every host:port that it goes by
 	replicas []string
+	troubled bool // the node has lost touch with the owner of some slot
 }
 
 // Cluster reports whether the backend is a Redis Cluster. Its masters are then
@@ -96,15 +98,19 @@ func (c *cluster) reload(ctx context.Context) error {
 		}
 	}
 	nodes := c.pool.nodesOf(append(sources, c.seeds...))
-	nodes = slices.Concat(slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return !n.up() }), nodes)
 	var err error
-	for _, n := range nodes {
+	for _, n := range append(healthy(nodes), nodes...) {
 		var t *topology
 		if t, err = c.ask(ctx, n); err != nil {
 			continue
 		}
-		if n.addr.Host != "" {
-			c.informant.CompareAndSwap(informant, &n.addr.Host)
+		next := n.addr.Host
+		if t.troubled {
+			// It may be the informant that is cut off, and would never hear of a failover.
+			next = t.shards[rand.IntN(len(t.shards))].Name
+		}
+		if next != "" {
+			c.informant.CompareAndSwap(informant, &next)
 		}
 		c.topology.Store(t)
 		if old != nil && (!slices.Equal(t.shards, old.shards) || !slices.Equal(t.slots, old.slots)) {
@@ -129,7 +135,6 @@ func (c *cluster) ask(ctx context.Context, n *node) (*topology, error) {
 // no slot yet. ownHost stands in for the host that a lone node leaves empty.
 func (c *cluster) parse(text, ownHost string) (*topology, error) {
 	t := &topology{names: map[string]string{}}
-	owners := make([]string, router.SlotCount)
 	for line := range strings.Lines(text) {
 		// id ip:port@bus[,hostname] flags master ping pong epoch link slots...
 		fields := strings.Fields(line)
@@ -164,25 +169,23 @@ func (c *cluster) parse(text, ownHost string) (*topology, error) {
 		for _, span := range slots {
 			from, to, _ := strings.Cut(span, "-")
 			first, err := strconv.Atoi(from) // fails for a slot in migration, which is in brackets
-			end, _ := strconv.Atoi(cmp.Or(to, from))
-			for slot := first; err == nil && slot <= min(end, router.SlotCount-1); slot++ {
-				owners[slot] = s.Name
+			if end, _ := strconv.Atoi(cmp.Or(to, from)); err == nil {
+				t.slots = append(t.slots, router.SlotRange{First: first, Last: end, Shard: s.Name})
+				t.troubled = t.troubled || strings.Contains(fields[2], "fail")
 			}
 		}
 	}
-	if !slices.ContainsFunc(owners, func(owner string) bool { return owner != "" }) {
+	if len(t.slots) == 0 {
 		return nil, errors.New("no slot is assigned: set the cluster up with redis-cli --cluster create")
 	}
 	slices.SortFunc(t.shards, func(a, b Shard) int { return cmp.Compare(a.Name, b.Name) })
 	t.shards = slices.Compact(t.shards)
-	for slot, owner := range owners {
-		// Any master can tell a client that a slot is not served.
-		owner = cmp.Or(owner, t.shards[0].Name)
-		if n := len(t.slots); n > 0 && t.slots[n-1].Shard == owner {
-			t.slots[n-1].Last = slot
-		} else {
-			t.slots = append(t.slots, router.SlotRange{First: slot, Last: slot, Shard: owner})
-		}
+	// Each range takes in the unassigned slots after it: any master can tell a
+	// client that a slot is not served.
+	slices.SortFunc(t.slots, func(a, b router.SlotRange) int { return a.First - b.First })
+	t.slots[0].First = 0
+	for i, next := len(t.slots)-1, router.SlotCount; i >= 0; i-- {
+		t.slots[i].Last, next = next-1, t.slots[i].First
 	}
 	return t, nil
 }

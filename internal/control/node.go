@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -84,6 +85,11 @@ func (n *node) String() string {
 }
 
 func (n *node) up() bool { return !n.down.Load() }
+
+// healthy returns those of nodes that are not known to be down.
+func healthy(nodes []*node) []*node {
+	return slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return !n.up() })
+}
 
 func (n *node) shard() Shard { return n.Shard }
 

@@ -102,6 +102,19 @@ func TestPoolOpensWithShardsDownOrEmpty(t *testing.T) {
 	awaitStored(t, p, servers[1])
 }
 
+func TestHungShardIsUnhealthy(t *testing.T) {
+	t.Parallel()
+	servers := redistest.StartN(t, 2)
+	p := open(t, servers...)
+	servers[0].Freeze()
+	redistest.Eventually(t, "ill health", func() bool { return !p.Current().Healthy(0) })
+	must(do(t.Context(), p, "SET", "foo", "on the other shard"))
+	check(t, p.State().Set(t.Context(), "cursor", "17"))
+	servers[0].Thaw()
+	redistest.Eventually(t, "the shard's return", func() bool { return p.Current().Healthy(0) })
+	equal(t, "state", must(p.State().Get(t.Context(), "cursor")), "17")
+}
+
 func TestProxyTooOldStops(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t)

@@ -209,7 +209,7 @@ func (p *Pool) tidy() {
 		case <-time.After(tidyEvery):
 		}
 		e := p.Current()
-		nodes := slices.DeleteFunc(slices.Clone(e.nodes), func(n *node) bool { return !n.up() })
+		nodes := healthy(e.nodes)
 		// What fails here is tried again next time.
 		each(nodes, func(_ int, n *node) error { return n.reprobe(p.ctx) })
 		p.keepSpares(p.ctx, nodes, e.doc)

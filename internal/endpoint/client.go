@@ -46,6 +46,7 @@ func NewClient(label string, dial func(context.Context) (net.Conn, error)) *redi
 		ReadTimeout:              replyTimeout,
 		WriteTimeout:             replyTimeout,
 		PoolSize:                 256,
+		PipelinePoolSize:         -1, // a pool of their own would shut for a second after ten failed dials
 		MaxIdleConns:             16,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	})

@@ -54,8 +54,8 @@ func (d *Dialer) Learn(a Addr) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	others := slices.DeleteFunc(slices.Clone(d.learned), func(b Addr) bool { return b.String() == a.String() })
-	d.learned = append(others, a)
+	d.learned = slices.DeleteFunc(slices.Clone(d.learned), func(b Addr) bool { return b.String() == a.String() })
+	d.learned = append(d.learned, a)
 }
 
 // Credentials returns those that Dial would use for a.
