@@ -1,0 +1,90 @@
+package walk
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/hashfold/hashfold/internal/control"
+	"github.com/hashfold/hashfold/internal/job"
+	"github.com/hashfold/hashfold/internal/move"
+	"github.com/hashfold/hashfold/internal/operator"
+)
+
+// tourPage keeps each call of a tour to about a millisecond.
+const tourPage = 500
+
+// ErrChanged ends a tour whose position no longer holds.
+var ErrChanged = operator.Refuse("the pool's shards or rules changed during the scan", "run the command again")
+
+// Tour is a walk over every shard in turn, outside any job. Its JSON form lets
+// a client carry it from one request to the next. The zero value is the start.
+type Tour struct {
+	Shard int      `json:"shard"`
+	At    Position `json:"at"`
+	Done  bool     `json:"done"`
+	// Layout identifies the placement of keys that the position holds for.
+	Layout uint64 `json:"layout,string"`
+}
+
+// Visit handles a page of one shard, within an epoch.
+type Visit func(ep *control.Epoch, shard int, page Page) error
+
+// Run takes steps until the tour is done, or until enough, if set, says so.
+// It holds up no change for longer than a step.
+func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enough func() bool, visit Visit) error {
+	var checked *control.Epoch
+	for !t.Done && (enough == nil || !enough()) {
+		err := job.Inside(ctx, pool, func(ep *control.Epoch) error {
+			if ep != checked {
+				if err := t.check(ep, db); err != nil {
+					return err
+				}
+				checked = ep
+			}
+			page, at, err := w.Step(ctx, ep.Client(t.Shard, db), t.At, tourPage)
+			if err != nil {
+				return fmt.Errorf("shard %s: %w", ep.Shard(t.Shard).Name, err)
+			}
+			if err := visit(ep, t.Shard, page); err != nil {
+				return err
+			}
+			if t.At = at; at.Ended() {
+				t.Shard++
+				t.Done = t.Shard == ep.NumShards()
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Tour) check(ep *control.Epoch, db int) error {
+	rec := ep.Record()
+	if err := move.Idle(rec); err != nil {
+		return err
+	}
+	if db < 0 || db >= ep.Databases() {
+		return operator.Refuse(fmt.Sprintf("there is no database %d", db), fmt.Sprintf("give --db from 0 to %d", ep.Databases()-1))
+	}
+	placement := []any{rec.Routing}
+	for _, r := range rec.Rules {
+		r.Phase, r.Opened = "", false
+		placement = append(placement, r)
+	}
+	text, err := json.Marshal(placement)
+	if err != nil {
+		return err
+	}
+	layout := xxhash.Sum64(text)
+	if t.Layout != 0 && t.Layout != layout || t.Shard < 0 || t.Shard >= ep.NumShards() {
+		return ErrChanged
+	}
+	t.Layout = layout
+	return nil
+}
