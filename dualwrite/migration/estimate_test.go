@@ -75,6 +75,10 @@ func TestPlanPredictsMemory(t *testing.T) {
 func (p *proxy) settledMemory() (used int64) {
 	p.t.Helper()
 	c := p.Servers[0].Client()
+	// Since Redis 7.4, used_memory includes the garbage of scripts.
+	if err := c.Do(p.ctx, "script", "flush", "sync").Err(); err != nil {
+		p.t.Fatal(err)
+	}
 	steady := 0
 	redistest.Eventually(p.t, "memory to settle", func() bool {
 		time.Sleep(20 * time.Millisecond)
