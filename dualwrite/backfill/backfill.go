@@ -26,8 +26,19 @@ const (
 )
 
 var (
+	// Most of what Lua's fold spends goes on asking about expiries. On a server
+	// that has none, one HSET a key does the same, in half the time.
 	fold = walk.NewScript(`
-local function step(p, k, h, f)
+local keyspace = count >= 16 and try('INFO', 'keyspace')
+local values = type(keyspace) == 'string' and not string.find(keyspace, 'expires=[1-9]') and strings() or {}
+local drop = sub(policy, 1, 1) == 'f'
+
+local function step(p, k, h, f, i)
+  local v = values[i]
+  if v and type(try('HSET', h, f, v)) == 'number' then
+    if drop then call('DEL', k) end
+    return
+  end
   local r = fold(p, k, h, f)
   if r ~= 'folded' then return r end
 end`)

@@ -14,12 +14,15 @@ import (
 	"github.com/hashfold/hashfold/router"
 )
 
-// KEYS holds a name that never exists, then each entry's key and hash. ARGV
-// holds each entry's field, the policy, whether to force writes, and options.
+// KEYS holds a name that never exists, the entries' keys, then their hashes.
+// ARGV holds their fields, the policy, whether to force writes, and options.
 const (
 	prologue = `
 local count = (#KEYS - 1) / 2
+local policy = ARGV[count + 1]
 local function option(i) return ARGV[count + 2 + i] end
+
+local function strings() return call('MGET', unpack(KEYS, 2, count + 1)) end
 
 local function key_expiry(p, k)
   if sub(p, 3) ~= 'n' then return call('PEXPIRETIME', k) end
@@ -31,10 +34,9 @@ end
 `
 	epilogue = `
 local KEYS, ARGV, out = KEYS, ARGV, {}
-local p = ARGV[count + 1]
 if ARGV[count + 2] == '1' then call('DEL', KEYS[1]) end
 for i = 1, count do
-  local word, details = step(p, KEYS[2 * i], KEYS[2 * i + 1], ARGV[i])
+  local word, details = step(policy, KEYS[1 + i], KEYS[1 + count + i], ARGV[i], i)
   if word then out[#out + 1] = {i, word, unpack(details or {})} end
 end
 return out`
@@ -43,10 +45,14 @@ return out`
 // Script does one atomic step for each of a page's entries.
 type Script struct{ lua *redis.Script }
 
-// NewScript takes Lua that may use [dualwrite.Library], option(i) and
-// key_expiry(p, k), which is Unix ms or negative, and that defines
-// step(p, k, h, f). A step returns nothing in the usual case. Otherwise
-// it returns a word, and perhaps a list of strings.
+// NewScript takes Lua that defines step(p, k, h, f, i) for the i-th of count
+// entries. A step returns nothing in the usual case. Otherwise it returns a
+// word, and perhaps a list of strings. Beside [dualwrite.Library], it may use:
+//
+//	policy            p
+//	option(i)         one of [Call.Options]
+//	strings()         every entry's string, or false
+//	key_expiry(p, k)  in Unix ms, or negative
 func NewScript(step string) Script {
 	return Script{redis.NewScript(dualwrite.Library + prologue + step + epilogue)}
 }
@@ -79,6 +85,7 @@ func (s Script) Run(ctx context.Context, c *Call, entries []Entry) ([]Outcome, e
 	if size <= 0 {
 		size = 100
 	}
+	size = min(size, 4000) // Lua unpacks 8,000 values at most
 	// SCAN gives a few keys more than it is asked for, which are not worth a call of their own.
 	calls := max(1, (len(entries)+size/2)/size)
 	var outcomes []Outcome
@@ -115,7 +122,10 @@ func (s Script) send(ctx context.Context, c *Call, groups [][]Entry) ([]redis.Cm
 		}
 		args := append(make([]any, 0, 3*len(group)+6+len(c.Options)), "evalsha", s.lua.Hash(), 1+2*len(group), spare)
 		for _, e := range group {
-			args = append(args, e.Key, e.Hash)
+			args = append(args, e.Key)
+		}
+		for _, e := range group {
+			args = append(args, e.Hash)
 		}
 		for _, e := range group {
 			args = append(args, e.Field)
