@@ -80,6 +80,12 @@ func (s *Stats) Totals() Totals {
 	return t
 }
 
+// Served is Totals().Commands, cheaply enough to be polled.
+func (s *Stats) Served() (commands uint64) {
+	s.each(func(b *Batch) { commands += b.served })
+	return commands
+}
+
 // Commands returns the counts of every command that has been called, by its ID.
 func (s *Stats) Commands() map[int]CommandCount {
 	sums := map[int]CommandCount{}

@@ -54,6 +54,7 @@ type Batch struct {
 	skip    int // keys to pass over before the next sample
 	floor   int // a size above this makes a big key
 
+	served            uint64
 	bytesIn, bytesOut uint64
 	shards            []ShardCount          // by index
 	formerShards      map[string]ShardCount // counted under an index that another shard now has
@@ -94,6 +95,7 @@ func (b *Batch) Close() { b.mu.Unlock() }
 
 // Command counts a call of the command with that command.Spec.ID.
 func (b *Batch) Command(id int, failed bool) {
+	b.served++
 	c := &b.commands[id]
 	c.Latency[b.bucket]++
 	c.Elapsed += b.elapsed

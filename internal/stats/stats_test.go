@@ -31,7 +31,7 @@ func TestConcurrentBatchesAddUp(t *testing.T) {
 	}
 	wg.Wait()
 	want := Totals{Commands: 8000, Failures: 4000, BytesIn: 40000, BytesOut: 80000, Latency: Histogram{3: 8000}}
-	if got := s.Totals(); got != want {
+	if got := s.Totals(); got != want || s.Served() != want.Commands {
 		t.Errorf("totals: %+v, want %+v", got, want)
 	}
 	if diff := cmp.Diff(map[int]CommandCount{
