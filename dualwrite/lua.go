@@ -10,7 +10,7 @@ import (
 //go:embed lua
 var luaFiles embed.FS
 
-// Library is Lua that defines field, field_expiry, put, copy, unfold and fold:
+// Library is Lua that defines field, field_expiry, put, copy, unfold, obstacle and fold:
 // the one definition of how a legacy key is stored. Scripts start with it.
 var Library = lua("store")
 
@@ -33,3 +33,11 @@ func lua(names ...string) string {
 }
 
 func script(names ...string) *resp.Script { return resp.NewScript(lua(names...)) }
+
+var (
+	stepScript   = script("store", "steps", "step")
+	inlineScript = script("store", "steps", "inline")
+	incrScript   = script("store", "incr")
+	fieldScript  = script("store", "field")
+	setScript    = script("set")
+)

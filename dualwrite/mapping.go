@@ -25,12 +25,16 @@ type Mapping struct {
 
 	target    target
 	fieldWins bool
+	policies  [3][]byte // for each kind of server
 	counters  atomic.Pointer[Counters]
 }
 
 // NewMapping checks a rule and compiles it. It ignores Phase.
 func NewMapping(r Rule) (*Mapping, error) {
 	m := &Mapping{Rule: r, target: r.target(), fieldWins: r.fieldWins()}
+	for i, s := range []Server{{}, {FieldExpiry: true}, {FoldExpiry: true}} {
+		m.policies[i] = []byte(r.Policy(s))
+	}
 	if err := m.compile(); err != nil {
 		return nil, fmt.Errorf("rule %s: %w", keyspace.Text(r.Template), err)
 	}
@@ -85,6 +89,16 @@ func (m *Mapping) compileHash(text string, names []string) (err error) {
 		}
 	}
 	return nil
+}
+
+func (m *Mapping) policy(s Server) []byte {
+	switch {
+	case s.FoldExpiry:
+		return m.policies[2]
+	case s.FieldExpiry:
+		return m.policies[1]
+	}
+	return m.policies[0]
 }
 
 func (m *Mapping) hashShape() shape {

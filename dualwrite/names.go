@@ -14,6 +14,9 @@ type luaNames struct {
 	guard, list, random, deleteHash string
 }
 
+// sandbox closes the other ways by which a script could reach the real redis table.
+const sandbox = "local server, _G = redis, {redis = redis, KEYS = KEYS, ARGV = ARGV} local getfenv, load, loadstring; "
+
 // noRules serves databases that have only reserved keys to hide.
 var noRules = newLuaNames(nil, 0)
 
@@ -35,7 +38,7 @@ func newLuaNames(all []*Mapping, db int) *luaNames {
 		"local function legacy(name) %s return false end ",
 		len(keyspace.Prefix), luaString(keyspace.Prefix), &around, &legacy)
 	return &luaNames{
-		guard:      "local redis = (function(real) " + names + lua("guard") + "end)(redis) local server = redis ",
+		guard:      fmt.Sprintf("local redis = (function(real) local folding = %t %s%s end)(redis) ", len(all) > 0, names, lua("guard")) + sandbox,
 		list:       names + "local globs = {" + globs.String() + "} " + lua("list"),
 		random:     names + lua("random"),
 		deleteHash: names + lua("delete_hash"),

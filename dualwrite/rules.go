@@ -67,6 +67,8 @@ type Key struct {
 	Field []byte
 	// Rule is set for a legacy key, and for a hash's name.
 	Rule *Mapping
+	// At is the name's position among its command's arguments. The caller sets it.
+	At int
 }
 
 // Legacy reports whether k is a legacy key.

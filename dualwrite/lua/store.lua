@@ -41,16 +41,24 @@ local function unfold(p, k, h, f)
   return own, v
 end
 
+-- obstacle says why the string under k cannot be a field, if an expiry is in
+-- the way: 'expiry' for its own, or 'hash'. It also returns k's expiry.
+local function obstacle(p, k, h)
+  local expiry = sub(p, 3) == 'w'
+  local at = call(expiry and 'PEXPIRETIME' or 'PTTL', k)
+  if at ~= -1 and not (expiry and at < 2^46 - 1) then return 'expiry', at end
+  if call('PTTL', h) >= 0 then return 'hash', at end
+  return nil, at
+end
+
 -- fold writes what is under k to its field. If writes go to the field alone,
 -- it then deletes k, unless keep is set. It never deletes a field. It returns
 -- 'folded', or why not: 'absent', 'type', 'expiry' or 'hash'.
 local function fold(p, k, h, f, keep)
   local v = try('GET', k)
   if not v then return 'absent' elseif type(v) ~= 'string' then return 'type' end
-  local expiry = sub(p, 3) == 'w'
-  local at = call(expiry and 'PEXPIRETIME' or 'PTTL', k)
-  if at ~= -1 and not (expiry and at < 2^46 - 1) then return 'expiry' end
-  if call('PTTL', h) >= 0 then return 'hash' end
+  local why, at = obstacle(p, k, h)
+  if why then return why end
   local r = try('HSET', h, f, v)
   if type(r) == 'table' then
     if string.find(r.err, 'WRONGTYPE') then return 'hash' end

@@ -12,6 +12,8 @@ type Call struct {
 	resp.Pipeline
 	// Alone gives an atomic call a MULTI of its own, so that no other can abort it.
 	Alone bool
+	// Asking sends ASKING first. The call must be Alone, or a single command.
+	Asking bool
 	// Uses lists scripts that are loaded first, unless the link has done so before.
 	Uses []*resp.Script
 
@@ -44,7 +46,8 @@ const (
 func (c *Call) Reset() {
 	c.Pipeline.Reset()
 	c.Replies.Reset()
-	c.Alone, c.Uses, c.Outcome, c.Refusal, c.Err = false, c.Uses[:0], Answered, nil, nil
+	c.Alone, c.Asking, c.Uses = false, false, c.Uses[:0]
+	c.Outcome, c.Refusal, c.Err = Answered, nil, nil
 }
 
 func (c *Call) finish(o Outcome) {

@@ -146,11 +146,17 @@ func (l *Link) Submit(c *Call) (flush bool) {
 	}
 	if c.Atomic && l.group < 0 {
 		l.group, l.waiting, l.out.Count = len(l.waiting), append(l.waiting, entry{}), 0
+		if c.Asking {
+			l.out.Command("ASKING")
+		}
 		l.out.Command("MULTI")
 	}
 	loads := l.out.Count
 	if len(c.Needs)+len(c.Uses) > 0 {
 		l.load(c)
+	}
+	if c.Asking && !c.Atomic {
+		l.out.Command("ASKING")
 	}
 	l.waiting = append(l.waiting, entry{call: c, skip: l.out.Count - loads})
 	l.out.AddBuffer(&c.Buffer)

@@ -1,0 +1,1 @@
+return run(ARGV[1])
