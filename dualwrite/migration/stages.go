@@ -16,17 +16,19 @@ import (
 	"github.com/hashfold/hashfold/internal/operator"
 )
 
-// The kinds of stage. The arguments of each name its rule.
+// KindVerify is the stage whose counts are those of package verify.
+const KindVerify = "verify"
+
+// The other kinds of stage. The arguments of each name its rule.
 const (
 	kindMoveIn   = "move-in"
 	kindBackfill = "backfill"
-	kindVerify   = "verify"
 	kindFinish   = "finish"
 	kindUndo     = "undo"
 	kindMoveBack = "move-back"
 )
 
-var kinds = []string{kindMoveIn, kindBackfill, kindVerify, kindFinish, kindUndo, kindMoveBack}
+var kinds = []string{kindMoveIn, kindBackfill, KindVerify, kindFinish, kindUndo, kindMoveBack}
 
 func stage(kind string, r dualwrite.Rule) *job.Stage { return job.NewStage(kind, walk.ArgsFor(r)) }
 
@@ -47,7 +49,7 @@ func ruleOf(a walk.Args) dualwrite.Rule { return dualwrite.Rule{Template: a.Temp
 func (m *Migrator) registerStages() {
 	job.Register(m.jobs, kindMoveIn, m.moveIn)
 	job.Register(m.jobs, kindBackfill, m.backfill)
-	job.Register(m.jobs, kindVerify, m.verify)
+	job.Register(m.jobs, KindVerify, m.verify)
 	job.Register(m.jobs, kindFinish, m.finish)
 	job.Register(m.jobs, kindUndo, m.undo)
 	job.Register(m.jobs, kindMoveBack, m.moveBack)

@@ -72,7 +72,7 @@ func (m *Migrator) Verify(ctx context.Context, r VerifyRequest) (Step, error) {
 	}
 	args := verify.Args{Args: walk.ArgsFor(rule), Repair: r.Repair}
 	return m.change(ctx, r.DryRun, nil, func(rec *control.Record) (Step, error) {
-		if j, ok := jobOf(rec, TargetOf(rule)); ok && j.Kind == kindVerify {
+		if j, ok := jobOf(rec, TargetOf(rule)); ok && j.Kind == KindVerify {
 			if running, _ := job.ArgsOf[verify.Args](j); running.Repair || !r.Repair {
 				return Step{Rule: rule, Job: j.ID, Already: true}, nil
 			}
@@ -82,7 +82,7 @@ func (m *Migrator) Verify(ctx context.Context, r VerifyRequest) (Step, error) {
 		if err != nil {
 			return Step{}, err
 		}
-		return Step{Rule: rule, Job: job.Add(rec, "verify "+label(rule), r.Rate, job.NewStage(kindVerify, args))}, nil
+		return Step{Rule: rule, Job: job.Add(rec, "verify "+label(rule), r.Rate, job.NewStage(KindVerify, args))}, nil
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 
 // The counts that the job reports.
 const (
-	Unfolded = "unfolded"
+	Restored = "restored"
 	// Left counts fields that stay in their hash because they stand for no key,
 	// or because a key of another type has their name.
 	Left = "left"
@@ -48,7 +48,7 @@ func Work(args walk.Args) job.Work {
 				call.Options = []string{"keep"}
 			}
 			others, err := unfold.Run(ctx, call, page.Fields)
-			b.Count(Unfolded, int64(len(page.Fields)-len(others)))
+			b.Count(Restored, int64(len(page.Fields)-len(others)))
 			if page.Foreign > 0 && !rule.Adopt {
 				b.Count(Left, int64(page.Foreign))
 			}
