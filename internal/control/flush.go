@@ -3,7 +3,11 @@ package control
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strconv"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/hashfold/hashfold/internal/keyspace"
 )
@@ -20,14 +24,17 @@ type flush struct {
 // flushScript flushes, and puts the hashes named in ARGV[5...] back. It declares
 // no keys, because in a cluster each master has only some of them, or none.
 //
-// ARGV: the command, its mode, the database to flush, and the revision at which
-// alone to flush, if any. That stops a proxy that froze in mid-change.
+// ARGV: the command, its mode, the database to run it in, and the revision at
+// which alone to flush, if any. That stops a proxy that froze in mid-change.
+// A user who may not SELECT is in database 0 already.
 const flushScript = `
+local home = %d
+redis.pcall('SELECT', home)
 if ARGV[4] ~= '' and redis.call('HGET', ARGV[5], 'rev') ~= ARGV[4] then
 	return 0
 end
 local kept = {}
-if ARGV[3] ~= '' then
+if tonumber(ARGV[3]) ~= home then
 	redis.call('SELECT', ARGV[3])
 else
 	for i = 5, #ARGV do
@@ -35,29 +42,40 @@ else
 	end
 end
 local reply = redis.pcall(ARGV[1], ARGV[2])
-if reply.err then
-	return reply
-end
-for key, fields in pairs(kept) do
-	for i = 1, #fields, 2 do
-		redis.call('HSET', key, fields[i], fields[i + 1])
+if not reply.err then
+	for key, fields in pairs(kept) do
+		for i = 1, #fields, 2 do
+			redis.call('HSET', key, fields[i], fields[i + 1])
+		end
 	end
 end
-return 1`
+return reply`
 
-// flushArgs returns the script's call, for a connection to the pool's first database.
-func (p *Pool) flushArgs(f flush, rev any) []any {
-	command, mode, other := "FLUSHDB", "SYNC", any("")
-	switch {
-	case f.DB == AllDatabases && p.db == 0:
+// FlushCommand returns what [Epoch.Flush] sends to each shard. It can run in any
+// database and inside MULTI, and its reply is that of FLUSHDB or FLUSHALL.
+func (p *Pool) FlushCommand(db int, async bool) []string { return p.flushCommand(flush{db, async}, "") }
+
+func (p *Pool) flushCommand(f flush, rev string) []string {
+	command, mode := "FLUSHDB", "SYNC"
+	if f.DB == AllDatabases && p.db == 0 {
 		command = "FLUSHALL"
-	case f.DB > 0:
-		other = p.db + f.DB
 	}
 	if f.Async {
 		mode = "ASYNC"
 	}
-	return []any{"EVAL", flushScript, 0, command, mode, other, rev, keyspace.Control, keyspace.State, keyspace.Scripts}
+	return []string{
+		"EVAL", fmt.Sprintf(flushScript, p.db), "0", command, mode, strconv.Itoa(p.db + max(f.DB, 0)), rev,
+		keyspace.Control, keyspace.State, keyspace.Scripts,
+	}
+}
+
+// run sends a command whose reply matters only if it is an error.
+func run(ctx context.Context, client *redis.Client, words []string) error {
+	args := make([]any, len(words))
+	for i, word := range words {
+		args[i] = word
+	}
+	return client.Do(ctx, args...).Err()
 }
 
 // Flush empties one database, or AllDatabases, on every shard, and keeps what
@@ -68,8 +86,8 @@ func (e *Epoch) Flush(ctx context.Context, db int, async bool) error {
 	if err := all(e.nodes, func(i int, _ *node) error { return e.Client(i, 0).Ping(ctx).Err() }); err != nil {
 		return err
 	}
-	args := e.pool.flushArgs(flush{db, async}, "")
-	return all(e.nodes, func(i int, _ *node) error { return e.Client(i, 0).Do(ctx, args...).Err() })
+	command := e.pool.FlushCommand(db, async)
+	return all(e.nodes, func(i int, _ *node) error { return run(ctx, e.Client(i, 0), command) })
 }
 
 // Flush is [Epoch.Flush] for a caller that is outside any epoch. While keys move
@@ -98,5 +116,5 @@ const flushTimeout = time.Minute
 func (p *Pool) flushFenced(ctx context.Context, n *node, doc *document) error {
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
-	return n.admin.Do(ctx, p.flushArgs(*doc.Pending.Flush, doc.rev())...).Err()
+	return run(ctx, n.admin, p.flushCommand(*doc.Pending.Flush, strconv.FormatUint(doc.rev(), 10)))
 }

@@ -116,6 +116,25 @@ func TestFlush(t *testing.T) {
 	})
 }
 
+func TestFlushCommandInATransaction(t *testing.T) {
+	t.Parallel()
+	redistest.EachVersion(t, func(t *testing.T, v redistest.Version) {
+		s := redistest.Start(t, redistest.WithVersion(v))
+		p := open(t, s)
+		p.Close() // so that nothing heals the record
+		c := redistest.Dial(t, s.Addr)
+		c.Do("SELECT", "3")
+		for db, left := range map[int]int{0: 1, 3: 0, AllDatabases: 0} {
+			c.Do("SET", "k", "v")
+			c.Do("MULTI")
+			c.Do(p.FlushCommand(db, false)...)
+			c.Do("DBSIZE")
+			c.Expect(fmt.Sprintf("*2\r\n+OK\r\n:%d\r\n", left), "EXEC")
+			equal(t, "record", s.Client().Exists(t.Context(), keyspace.Control).Val(), 1)
+		}
+	})
+}
+
 func TestLateFlushDoesNothing(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t)
