@@ -1,0 +1,234 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/tidwall/redcon"
+
+	"github.com/hashfold/hashfold/dualwrite"
+	"github.com/hashfold/hashfold/internal/config"
+	"github.com/hashfold/hashfold/internal/control"
+	"github.com/hashfold/hashfold/internal/keyspace"
+	"github.com/hashfold/hashfold/internal/resp"
+)
+
+// maxScriptCache bounds the bodies that a proxy keeps. Those given to SCRIPT
+// LOAD can be had again from the shards.
+const maxScriptCache = 64 << 20
+
+func init() {
+	plan(map[string]planner{
+		"eval": planScript, "eval_ro": planScript, "evalsha": planScript, "evalsha_ro": planScript,
+		"script|load": planScriptLoad, "script|flush": planScriptFlush,
+	})
+	handle(map[string]handler{"script|exists": (*session).scriptExists, "script|kill": (*session).killScript, "function|kill": (*session).killScript})
+}
+
+var errNoScript = failure("NOSCRIPT No matching script. Please use EVAL.")
+
+// script is a client's script.
+type script struct {
+	*resp.Script
+	stored  atomic.Bool // in keyspace.Scripts
+	guarded atomic.Pointer[guardedScript]
+}
+
+type guardedScript struct {
+	*resp.Script
+	rules *dualwrite.Rules
+	db    int
+}
+
+func (sc *script) guard(rules *dualwrite.Rules, db int) *resp.Script {
+	g := sc.guarded.Load()
+	if g == nil || g.rules != rules || g.db != db {
+		g = &guardedScript{resp.NewScript(rules.Guard(db, sc.Body)), rules, db}
+		sc.guarded.Store(g)
+	}
+	return g.Script
+}
+
+// scriptCache holds the scripts that clients have sent, so that any shard can
+// be given them. It is safe for concurrent use.
+type scriptCache struct {
+	bySHA, byBody sync.Map
+	size          atomic.Int64
+}
+
+func (c *scriptCache) add(body []byte) *script {
+	if known, ok := c.byBody.Load(string(body)); ok {
+		return known.(*script)
+	}
+	const overhead = 400
+	if c.size.Add(int64(len(body)+overhead)) > maxScriptCache {
+		c.clear()
+	}
+	sc := &script{Script: resp.NewScript(string(body))}
+	c.byBody.Store(sc.Body, sc)
+	c.bySHA.Store(sc.SHA, sc)
+	return sc
+}
+
+func (c *scriptCache) forget(sc *script) {
+	c.byBody.Delete(sc.Body)
+	c.bySHA.Delete(sc.SHA)
+}
+
+func (c *scriptCache) clear() {
+	c.size.Store(0)
+	c.byBody.Clear()
+	c.bySHA.Clear()
+}
+
+// findScript looks in the cache, and then for what another proxy has stored.
+func (s *Server) findScript(sha []byte) *script {
+	digest := strings.ToLower(string(sha[:min(len(sha), 41)]))
+	if known, ok := s.scripts.bySHA.Load(digest); ok {
+		return known.(*script)
+	}
+	var found atomic.Pointer[script]
+	s.withScriptStores(func(ctx context.Context, store *redis.Client) {
+		if body, err := store.HGet(ctx, keyspace.Scripts, digest).Bytes(); err == nil {
+			found.Store(s.scripts.add(body))
+		}
+	})
+	return found.Load()
+}
+
+// withScriptStores runs f on every healthy shard at once. Any one copy will do, so failures are passed over.
+func (s *Server) withScriptStores(f func(context.Context, *redis.Client)) {
+	ctx, cancel := context.WithTimeout(s.ctx, time.Second)
+	defer cancel()
+	eachShard(s.linksOf(s.pool.Current()), func(ls *links, shard int) {
+		if ls.epoch.Healthy(shard) {
+			f(ctx, ls.free(shard))
+		}
+	})
+}
+
+func eachShard(ls *links, f func(ls *links, shard int)) {
+	var all sync.WaitGroup
+	for shard := range ls.epoch.NumShards() {
+		all.Go(func() { f(ls, shard) })
+	}
+	all.Wait()
+}
+
+// guards reports whether r's script must be kept from keys that it could otherwise reach.
+func (b *batch) guards(r *request) bool { return b.rules.In(r.db) || b.session.role != config.Operator }
+
+func planScript(b *batch, r *request) {
+	shard, ok := b.route(r)
+	if !ok {
+		return
+	}
+	server, bySHA := b.session.server, strings.HasPrefix(r.Spec.Name, "evalsha")
+	var sc *script
+	if !bySHA {
+		sc = server.scripts.add(r.Args[1])
+	} else if sc = server.findScript(r.Args[1]); sc == nil {
+		if r.reply = errNoScript; !b.guards(r) {
+			b.add(r, shard, &r.Command) // the shard may know it all the same
+		}
+		return
+	}
+	run, sent := sc.Script, &r.Command
+	if b.guards(r) {
+		run = sc.guard(b.rules, r.db)
+		sent = &dualwrite.Command{Request: resp.Request{Args: slices.Clone(r.Args)}, Spec: r.Spec, Keys: r.Keys}
+		if sent.Args[1] = []byte(run.SHA); !bySHA {
+			sent.Args[1] = []byte(run.Body)
+		}
+	}
+	l := b.laneFor(shard, &r.Command)
+	if bySHA && !slices.Contains(l.call.Uses, run) {
+		l.call.Uses = append(l.call.Uses, run)
+	}
+	b.addAs(r, l, &r.Command, sent)
+	r.merge = func(_ *batch, _ *request, parts []part) []byte {
+		reply := parts[0].reply
+		if !resp.IsError(reply) {
+			return reply
+		}
+		if resp.HasCode(reply, "NOSCRIPT") || bytes.HasPrefix(reply, []byte("-ERR Error compiling")) {
+			server.scripts.forget(sc)
+		}
+		return bytes.ReplaceAll(reply, []byte(run.SHA), []byte(sc.SHA))
+	}
+}
+
+// planScriptLoad needs only one shard to take the script: links load it on the others when it is used.
+func planScriptLoad(b *batch, r *request) {
+	server := b.session.server
+	sc := server.scripts.add(r.Args[2])
+	b.add(r, b.anyShard(), &r.Command)
+	r.merge = func(_ *batch, _ *request, parts []part) []byte {
+		if resp.IsError(parts[0].reply) {
+			server.scripts.forget(sc)
+		} else if !sc.stored.Swap(true) {
+			server.withScriptStores(func(ctx context.Context, store *redis.Client) { store.HSet(ctx, keyspace.Scripts, sc.SHA, sc.Body) })
+		}
+		return parts[0].reply
+	}
+}
+
+func planScriptFlush(b *batch, r *request) {
+	b.everywhere(r, &r.Command, func(b *batch, r *request, parts []part) []byte {
+		if slices.ContainsFunc(parts, func(p part) bool { return !resp.IsError(p.reply) }) {
+			server := b.session.server
+			server.withScriptStores(func(ctx context.Context, store *redis.Client) { store.Del(ctx, keyspace.Scripts) })
+			server.scripts.clear()
+		}
+		return agree(b, r, parts)
+	})
+}
+
+// scriptExists says yes for scripts that the proxy can load wherever they are needed.
+func (s *session) scriptExists(r *request) []byte {
+	out := redcon.AppendArray(nil, len(r.Args)-2)
+	for _, sha := range r.Args[2:] {
+		known := int64(0)
+		if s.server.findScript(sha) != nil {
+			known = 1
+		}
+		out = redcon.AppendInt(out, known)
+	}
+	// In case a backend has been flushed since they were loaded.
+	slots := s.group(s.server.pool.Current()).slots
+	for i := range slots {
+		if l := slots[i].Ready(); l != nil {
+			l.ForgetScripts()
+		}
+	}
+	return out
+}
+
+// killScript goes round the shared links, which are stuck behind the script.
+func (s *session) killScript(r *request) []byte {
+	ctx, cancel := context.WithTimeout(s.server.ctx, s.settings.Limits.BackendTimeout)
+	defer cancel()
+	ls := s.server.linksOf(s.server.pool.Current())
+	replies := make([][]byte, ls.epoch.NumShards())
+	eachShard(ls, func(ls *links, shard int) {
+		replies[shard] = clientReply(ls.epoch, shard, ls.free(shard).Do(ctx, r.Args[0], r.Args[1]).Err())
+	})
+	if slices.ContainsFunc(replies, func(reply []byte) bool { return !resp.IsError(reply) }) {
+		return okReply
+	}
+	return replies[max(0, slices.IndexFunc(replies, func(reply []byte) bool { return !resp.HasCode(reply, "NOTBUSY") }))]
+}
+
+// clientReply turns go-redis's result for a command that replies OK into a reply.
+func clientReply(ep *control.Epoch, shard int, err error) []byte {
+	if reply := serverReply(err); reply != nil {
+		return reply
+	}
+	return unavailable(ep, shard, err)
+}
