@@ -139,14 +139,7 @@ func planFlush(b *batch, r *request) {
 	case b.epoch.Moving():
 		b.refuse(r, "ERR "+r.Spec.Title()+" cannot be in a transaction while keys move")
 	default:
-		defer func(own int) { r.db = own }(r.db)
-		r.db = 0 // where the reserved keys are
-		b.everywhere(r, standIn(r, b.session.server.pool.FlushCommand(db, async)...), func(_ *batch, _ *request, parts []part) []byte {
-			if err := firstError(parts); err != nil {
-				return err
-			}
-			return okReply
-		})
+		b.everywhere(r, standIn(r, b.session.server.pool.FlushCommand(db, async)...), agree)
 	}
 }
 
