@@ -1,0 +1,87 @@
+package job
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// How long one batch should hold a server. Beside clients, a lane also rests
+// for busyRest times as long as it worked.
+const (
+	idleHold = 1500 * time.Microsecond
+	busyHold = 300 * time.Microsecond
+	busyRest = 3
+	mostRest = 100 * time.Millisecond
+
+	leastSize = 16
+	mostSize  = 4000
+)
+
+// resize returns the size that should follow a batch which held its server for
+// held. It moves by steps, since one slow batch may be chance.
+func resize(size int, held time.Duration, busy bool) int {
+	aim := idleHold
+	if busy {
+		aim = busyHold
+	}
+	factor := min(max(float64(aim)/float64(max(held, 1)), 0.75), 1.5)
+	return min(max(int(float64(size)*factor), leastSize), mostSize)
+}
+
+// throttle spreads a job's keys over time. Its lanes share it.
+type throttle struct {
+	mu   sync.Mutex
+	rate int       // keys per second, or 0
+	free time.Time // when the keys so far have been paid for
+}
+
+func (t *throttle) setRate(rate int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if rate != t.rate {
+		t.rate, t.free = rate, time.Time{}
+	}
+}
+
+// limit keeps a batch to a twentieth of a second's worth.
+func (t *throttle) limit(size int) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.rate == 0 {
+		return size
+	}
+	return min(size, t.rate/20+1)
+}
+
+// pay waits for the time that n keys take, or until the rate changes.
+func (t *throttle) pay(ctx context.Context, n int) {
+	t.mu.Lock()
+	rate := t.rate
+	if rate > 0 {
+		// A little credit lets the time of the work itself count.
+		if earliest := time.Now().Add(-50 * time.Millisecond); t.free.Before(earliest) {
+			t.free = earliest
+		}
+		t.free = t.free.Add(time.Duration(n) * time.Second / time.Duration(rate))
+	}
+	until := t.free
+	t.mu.Unlock()
+	for same := n > 0; same && time.Now().Before(until) && sleep(ctx, min(time.Until(until), beat)); {
+		t.mu.Lock()
+		same = t.rate == rate
+		t.mu.Unlock()
+	}
+}
+
+// sleep reports whether ctx outlasted d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
