@@ -68,7 +68,7 @@ type probe struct {
 }
 
 func (c *census) page(ctx context.Context, ep *control.Epoch, shard int, names []string) error {
-	entries := c.report.Names.count(ep, c.rule, shard, names)
+	entries := c.report.count(ep, c.rule, shard, names)
 	probes := make([]probe, len(entries))
 	for i, e := range entries {
 		probes[i] = probe{Entry: e, target: ep.Locate(c.rule.DB, e.Hash, nil)}

@@ -4,6 +4,7 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"sync"
@@ -74,7 +75,7 @@ func (r *Rig) Do(name, key string, args ...any) *redis.Cmd {
 	var cmd *redis.Cmd
 	r.inside(func(ep *control.Epoch) error {
 		cmd = ep.Client(ep.Locate(0, []byte(key), nil), 0).Do(r.t.Context(), append([]any{name, key}, args...)...)
-		if cmd.Err() == redis.Nil {
+		if errors.Is(cmd.Err(), redis.Nil) {
 			return nil
 		}
 		return cmd.Err()
