@@ -18,6 +18,7 @@ import (
 	"github.com/hashfold/hashfold/internal/job"
 	"github.com/hashfold/hashfold/internal/move"
 	"github.com/hashfold/hashfold/internal/operator"
+	"github.com/hashfold/hashfold/internal/reshard"
 	"github.com/hashfold/hashfold/internal/stats"
 	"github.com/hashfold/hashfold/proxy"
 )
@@ -93,6 +94,7 @@ func (a *App) assemble(s *settings) {
 
 	var verbs operator.Mux
 	a.Jobs.Handle(&verbs)
+	reshard.Register(&verbs, reshard.Options{Pool: a.pool, Jobs: a.Jobs, Mover: mover, Dialer: &a.dialer})
 	a.Migrator.Register(&verbs)
 
 	a.proxy = proxy.New(proxy.Options{

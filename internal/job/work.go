@@ -11,7 +11,7 @@ import (
 	"github.com/hashfold/hashfold/internal/control"
 )
 
-// Work is what a stage does. Only Lanes and Batch are required.
+// Work is what a stage does. Only Lanes is required, and Batch if there are any.
 //
 // An error from any function makes the job wait, show the error as its reason,
 // and try again, unless it comes from [Fail].

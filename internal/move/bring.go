@@ -40,10 +40,7 @@ func (m *Mover) Bring(ctx context.Context, ep *control.Epoch, db int, keys [][]b
 	if wanted == nil {
 		return nil
 	}
-	if err := t.bring(context.WithoutCancel(ctx), wanted); err != nil {
-		return fmt.Errorf("moving a key to its new shard: %w", err)
-	}
-	return nil
+	return t.bring(context.WithoutCancel(ctx), wanted)
 }
 
 func (t *traffic) bring(ctx context.Context, wanted map[way][]string) (err error) {

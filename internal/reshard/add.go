@@ -1,0 +1,223 @@
+package reshard
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hashfold/hashfold/internal/control"
+	"github.com/hashfold/hashfold/internal/endpoint"
+	"github.com/hashfold/hashfold/internal/job"
+	"github.com/hashfold/hashfold/internal/keyspace"
+	"github.com/hashfold/hashfold/internal/move"
+	"github.com/hashfold/hashfold/internal/operator"
+	"github.com/hashfold/hashfold/router"
+)
+
+// addKind is a move to a new shard. Its argument is the shard's name.
+const addKind = "add"
+
+func (s service) add(ctx context.Context, q Request) (Response, error) {
+	addr, err := s.parse(q.Addr)
+	if err != nil {
+		return Response{}, err
+	}
+	shard := control.Shard{Name: q.Name, Addr: addr.String()}
+	title := fmt.Sprintf("add shard %s at %s", keyspace.Text(q.Name), shard.Addr)
+	rec, underWay, err := s.begin(ctx, q, title)
+	if err != nil || underWay.Notes != nil {
+		return underWay, err
+	}
+	if err := move.Idle(rec); err != nil {
+		return Response{}, err
+	}
+	if slices.Contains(rec.Shards, shard) {
+		return note("Shard %s is in the pool already.", keyspace.Text(q.Name)), nil
+	}
+	next := rec.Layout
+	if next.Routing, err = rec.Routing.Add(router.Shard{Name: q.Name, Weight: q.Weight}, q.Bound...); err != nil {
+		return Response{}, operator.Refuse(err.Error(), "see `hashfold shard list` and `hashfold shard add --help`")
+	}
+
+	candidate, err := s.inspect(ctx, addr)
+	if err != nil {
+		return Response{}, err
+	}
+	if candidate.Hello.Role != "master" {
+		return Response{}, operator.Refuse(shard.Addr+" is a replica, and a shard must take writes", "run REPLICAOF NO ONE there, and empty it")
+	}
+	newcomer := s.Pool.FreeClient(addr, 0)
+	defer newcomer.Close()
+	if err := s.checkEmpty(ctx, addr, newcomer, false); err != nil {
+		return Response{}, err
+	}
+	survey, err := s.Mover.CheckPlan(ctx, move.Plan{Next: next, Joining: map[string]*redis.Client{q.Name: newcomer}, Count: q.DryRun})
+	if err != nil {
+		return Response{}, err
+	}
+	terms, err := move.Outsiders(ctx, s.Pool)
+	if err != nil {
+		return Response{}, err
+	}
+	if terms = append(terms, s.loginTerms(addr)...); q.DryRun {
+		return Response{Survey: &survey, Notes: terms}, nil
+	}
+	if err := operator.Ask(ctx, terms...); err != nil {
+		return Response{}, err
+	}
+	err = job.Inside(ctx, s.Pool, func(ep *control.Epoch) error { return copyFunctions(ctx, ep.Client(0, 0), newcomer, true) })
+	if err != nil {
+		return Response{}, err
+	}
+	return s.startMove(ctx, rec, next, title, q.Rate, job.NewStage(addKind, q.Name), shard)
+}
+
+// addWork also copies any library that was loaded just before the shard joined.
+func (s service) addWork(name string) job.Work {
+	work := s.Mover.Work()
+	lanes := work.Lanes
+	work.Lanes = func(ctx context.Context, ep *control.Epoch) ([]job.Lane, error) {
+		if err := copyFunctions(ctx, ep.Client(0, 0), ep.Client(ep.Record().Index(name), 0), false); err != nil {
+			return nil, err
+		}
+		return lanes(ctx, ep)
+	}
+	return work
+}
+
+func (s service) remove(ctx context.Context, q Request) (Response, error) {
+	name := keyspace.Text(q.Name)
+	title := "remove shard " + name
+	rec, underWay, err := s.begin(ctx, q, title)
+	if err != nil || underWay.Notes != nil {
+		return underWay, err
+	}
+	if rec.Index(q.Name) < 0 {
+		jobs, err := s.Jobs.List(ctx)
+		if err == nil && slices.ContainsFunc(jobs, func(j job.Status) bool { return j.Title == title && j.State == job.Done }) {
+			return note("Shard %s has been removed already.", name), nil
+		}
+		return Response{}, noSuchShard(q.Name)
+	}
+	if err := move.Idle(rec); err != nil {
+		return Response{}, err
+	}
+	next := rec.Layout
+	if next.Routing, err = rec.Routing.Remove(q.Name); err != nil {
+		return Response{}, operator.Refuse(err.Error(), "add another first, or use `hashfold shard replace`")
+	}
+	if ep := s.Pool.Current(); ep.Record() == rec && !ep.Healthy(rec.Index(q.Name)) {
+		return Response{}, operator.Refuse("shard "+name+" is down, so its keys cannot be moved",
+			"bring it back; if it is gone for good, give it an empty server with `hashfold shard replace`, then remove that")
+	}
+	terms, err := move.Outsiders(ctx, s.Pool)
+	if err != nil {
+		return Response{}, err
+	}
+	// Consent comes before the scan, which would otherwise be made twice.
+	if !q.DryRun {
+		if err := operator.Ask(ctx, append(terms, "The keys of shard "+name+" will move to the other shards, and it will leave the pool.")...); err != nil {
+			return Response{}, err
+		}
+	}
+	survey, err := s.Mover.CheckPlan(ctx, move.Plan{Next: next, Count: q.DryRun})
+	if err != nil || q.DryRun {
+		return Response{Survey: &survey, Notes: terms}, err
+	}
+	return s.startMove(ctx, rec, next, title, q.Rate, move.Stage())
+}
+
+func (s service) parse(text string) (endpoint.Addr, error) {
+	addr, err := endpoint.Parse(text)
+	if err != nil {
+		return addr, operator.Refuse(err.Error(), "give host:port, a socket's path or a URL")
+	}
+	if addr.DB != 0 && addr.DB != s.Pool.DB() {
+		return addr, operator.Refuse(fmt.Sprintf("every shard of this pool uses database %d", s.Pool.DB()), "leave the database out of the URL")
+	}
+	return addr, nil
+}
+
+// inspect refuses a server that cannot stand in for a shard.
+func (s service) inspect(ctx context.Context, addr endpoint.Addr) (control.Candidate, error) {
+	c, err := s.Pool.Inspect(ctx, addr)
+	if err != nil {
+		return c, operator.Refuse(err.Error(), "give the address of a plain server that is running and in no pool")
+	}
+	if want := s.Pool.DB() + s.Pool.Current().Databases(); c.Databases < want {
+		return c, operator.Refuse(fmt.Sprintf("%s has %d databases, and the pool uses %d", addr, c.Databases, want),
+			"start it with `databases "+strconv.Itoa(want)+"`")
+	}
+	return c, nil
+}
+
+// loginTerms warns of a password that only this process would know.
+func (s service) loginTerms(addr endpoint.Addr) []string {
+	first, err := endpoint.Parse(s.Pool.Current().Shard(0).Addr)
+	if err != nil || s.Dialer.Credentials(addr) == s.Dialer.Credentials(first) {
+		return nil
+	}
+	return []string{"This server has a login of its own, and the pool stores none. Every proxy must have its URL among " +
+		"its configured backends, or it cannot reach the shard."}
+}
+
+// checkEmpty refuses a server with keys in the pool's databases, or in any if everywhere is set.
+func (s service) checkEmpty(ctx context.Context, addr endpoint.Addr, c *redis.Client, everywhere bool) error {
+	info, err := job.ReadInfo(ctx, c, "keyspace")
+	if err != nil {
+		return fmt.Errorf("%s: %w", addr, err)
+	}
+	for _, line := range slices.Sorted(maps.Keys(info)) {
+		db, err := strconv.Atoi(strings.TrimPrefix(line, "db"))
+		if err != nil || !everywhere && s.Pool.DB() != 0 && db != s.Pool.DB() {
+			continue
+		}
+		if key, found, err := s.firstKey(ctx, addr, db); err != nil {
+			return fmt.Errorf("%s: %w", addr, err)
+		} else if found {
+			return operator.Refuse(fmt.Sprintf("%s is not empty: database %d holds %s", addr, db, keyspace.Text(key)),
+				"use an empty server, or flush this one if its keys are of no use")
+		}
+	}
+	return nil
+}
+
+func (s service) firstKey(ctx context.Context, addr endpoint.Addr, backendDB int) (key string, found bool, err error) {
+	c := s.Pool.FreeClient(addr, backendDB-s.Pool.DB())
+	defer c.Close()
+	keys := c.Scan(ctx, 0, "", 100).Iterator()
+	for keys.Next(ctx) {
+		if !keyspace.Reserved(keys.Val()) {
+			return keys.Val(), true, nil
+		}
+	}
+	return "", false, keys.Err()
+}
+
+// copyFunctions gives a new shard the applications' FUNCTION libraries.
+func copyFunctions(ctx context.Context, from, to *redis.Client, overwrite bool) error {
+	libraries, err := from.FunctionList(ctx, redis.FunctionListQuery{WithCode: true}).Result()
+	if redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "NOPERM") {
+		return nil // then no client can have loaded one through the proxy
+	} else if err != nil {
+		return fmt.Errorf("listing functions: %w", err)
+	}
+	load := to.FunctionLoad
+	if overwrite {
+		load = to.FunctionLoadReplace
+	}
+	for _, library := range libraries {
+		if keyspace.Reserved(library.Name) {
+			continue
+		}
+		if err := load(ctx, library.Code).Err(); err != nil && (overwrite || !strings.Contains(err.Error(), "already exists")) {
+			return fmt.Errorf("copying the function library %s to the new shard: %w", keyspace.Text(library.Name), err)
+		}
+	}
+	return nil
+}
