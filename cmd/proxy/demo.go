@@ -35,7 +35,7 @@ func newDemoCommand() *cobra.Command {
 			return demo.Run(ctx, o)
 		},
 	}
-	cmd.Flags().IntVar(&o.Users, "users", 60_000, "how many users to create, with five keys each")
+	cmd.Flags().IntVar(&o.Users, "users", 50_000, "how many users to create, with five keys each")
 	cmd.Flags().StringVar(&o.Listen, "listen", "", "the proxy's `address` (default "+config.DefaultListen+", or else any free port)")
 	cmd.Flags().StringVar(&o.Admin, "admin", "", "the status page's `address` (default any free port)")
 	return cmd

@@ -48,7 +48,12 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().Bool("json", false, "print JSON")
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if args := cmd.Flags().Args(); len(args) > 0 && cmd.HasSubCommands() {
+			return cmd.ValidateArgs(args) // the flag may be right, and the subcommand wrong
+		}
+		return usageError{err}
+	})
 	for _, command := range commands {
 		root.AddCommand(command())
 	}

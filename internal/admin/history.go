@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 const (
 	trafficReadings = 300
 	keyReadings     = 60
+	keptKeys        = 64 // of each reading
 	shownKeys       = 8
 )
 
@@ -74,7 +76,7 @@ func (h *history) record(st *stats.Stats, now time.Time) {
 		P50:      latency.Quantile(0.5).Seconds(),
 		P99:      latency.Quantile(0.99).Seconds(),
 	})
-	h.keys = appendLatest(h.keys, keyReadings, keyReading{seconds, hot, big})
+	h.keys = appendLatest(h.keys, keyReadings, keyReading{seconds, keepTop(hot), keepTop(big)})
 	h.shardRates = map[string]float64{}
 	for name, count := range shards {
 		h.shardRates[name] = rate(count.Commands, h.shards[name].Commands)
@@ -100,28 +102,40 @@ func (h *history) topKeys() (hot, big []Key) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var seconds float64
+	uses, sizes := map[stats.Key]int{}, map[stats.Key]int{}
 	for _, r := range h.keys {
 		seconds += r.seconds
-	}
-	rates, sizes := map[stats.Key]float64{}, map[stats.Key]float64{}
-	for _, r := range h.keys {
-		for key, uses := range r.hot {
-			rates[key] += float64(uses) / seconds
+		for key, n := range r.hot {
+			uses[key] += n
 		}
 		for key, size := range r.big {
-			sizes[key] = max(sizes[key], float64(size))
+			sizes[key] = max(sizes[key], size)
 		}
 	}
-	return top(rates), top(sizes)
+	for _, key := range top(uses, shownKeys) {
+		// Among many cold keys, some are bound to be drawn once or twice.
+		if uses[key] > 2*stats.SampleEvery {
+			hot = append(hot, Key{key.DB, keyspace.Text(key.Name), float64(uses[key]) / seconds})
+		}
+	}
+	for _, key := range top(sizes, shownKeys) {
+		big = append(big, Key{key.DB, keyspace.Text(key.Name), float64(sizes[key])})
+	}
+	return hot, big
 }
 
-func top(values map[stats.Key]float64) []Key {
-	keys := make([]Key, 0, len(values))
-	for key, value := range values {
-		keys = append(keys, Key{key.DB, keyspace.Text(key.Name), value})
-	}
-	slices.SortFunc(keys, func(a, b Key) int {
-		return cmp.Or(cmp.Compare(b.Value, a.Value), cmp.Compare(a.Name, b.Name), cmp.Compare(a.DB, b.DB))
+// top returns the n keys with the greatest values, greatest first.
+func top(values map[stats.Key]int, n int) []stats.Key {
+	keys := slices.SortedFunc(maps.Keys(values), func(a, b stats.Key) int {
+		return cmp.Or(cmp.Compare(values[b], values[a]), cmp.Compare(a.Name, b.Name), cmp.Compare(a.DB, b.DB))
 	})
-	return keys[:min(len(keys), shownKeys)]
+	return keys[:min(len(keys), n)]
+}
+
+func keepTop(values map[stats.Key]int) map[stats.Key]int {
+	kept := map[stats.Key]int{}
+	for _, key := range top(values, keptKeys) {
+		kept[key] = values[key]
+	}
+	return kept
 }

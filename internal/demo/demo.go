@@ -43,6 +43,7 @@ type Result struct {
 	Keys   int      `json:"keys"`
 	// Checked counts the commands sent during the migration. All got the right reply.
 	Checked      int64 `json:"checked"`
+	MemoryEmpty  int64 `json:"memory_empty"`
 	MemoryBefore int64 `json:"memory_before"`
 	MemoryAfter  int64 `json:"memory_after"`
 }

@@ -17,7 +17,6 @@ func (d *demo) showStorage(ctx context.Context) (memory int64, err error) {
 	for field := range fields {
 		keys = append(keys, legacyKey(0, field))
 	}
-	var stored int64
 	for i, shard := range d.shards {
 		// Left open, this would count as a client that bypasses hashfold.
 		direct := connect(shard.Addr)
@@ -30,17 +29,12 @@ func (d *demo) showStorage(ctx context.Context) (memory int64, err error) {
 				d.say("   shard %s  %-14s %s", shardNames[i], key, text)
 			}
 		}
-		n, err := direct.DBSize(ctx).Result()
-		if err != nil {
-			return 0, err
-		}
 		info, err := job.ReadInfo(ctx, direct, "memory")
 		if err != nil {
 			return 0, err
 		}
-		stored, memory = stored+n, memory+info.Int("used_memory")
+		memory += info.Int("used_memory")
 	}
-	d.say("   The shards hold %s keys in %s.", count(stored), size(memory))
 	return memory, nil
 }
 

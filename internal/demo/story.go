@@ -2,7 +2,6 @@ package demo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -31,6 +30,10 @@ func (d *demo) tell(ctx context.Context) (r Result, err error) {
 	}
 	d.say("Redis shards a, b and c are on %s.", strings.Join(r.Shards, ", "))
 	d.say("hashfold is on %s. Watch it at http://%s/", r.Proxy, r.Admin)
+
+	if r.MemoryEmpty, err = d.showStorage(ctx); err != nil {
+		return r, err
+	}
 
 	d.say("\n1. An application writes %s users through hashfold, as %s strings.", count(d.Users), count(r.Keys))
 	if err := d.legacy.fill(ctx); err != nil {
@@ -109,12 +112,21 @@ func (d *demo) migrate(ctx context.Context) error {
 	return nil
 }
 
+// await waits for a job, and shows signs of life if the machine is slow.
 func (d *demo) await(ctx context.Context, id int) error {
-	status, err := d.proxy.Jobs.Wait(ctx, id)
-	if err == nil && status.State != job.Done {
-		return errors.New(strings.TrimSpace(fmt.Sprintf("job %d was not done, but %s. %s", id, status.State, status.Reason)))
+	for {
+		patience, cancel := context.WithTimeout(ctx, 7*time.Second)
+		_, _ = d.proxy.Jobs.Wait(patience, id) // Status tells the outcome
+		cancel()
+		switch status, err := d.proxy.Jobs.Status(ctx, id); {
+		case err != nil, status.State == job.Done:
+			return err
+		case status.State.Ended():
+			return fmt.Errorf("job %d ended as %s: %s", id, status.State, status.Reason)
+		default:
+			d.say("     %s: %s of about %s keys %s", status.Kind, count(status.Seen), count(status.Total), status.Reason)
+		}
 	}
-	return err
 }
 
 func (d *demo) showCommand(ctx context.Context, command string) error {
@@ -131,8 +143,8 @@ func (d *demo) showCommand(ctx context.Context, command string) error {
 }
 
 func (d *demo) sumUp(ctx context.Context, r Result) {
-	d.say("\nMemory went from %s to %s: %.0f%% less.", size(r.MemoryBefore), size(r.MemoryAfter),
-		100-100*float64(r.MemoryAfter)/float64(r.MemoryBefore))
+	d.say("\nThe shards' memory went from %s to %s: %s. They used %s when empty.",
+		size(r.MemoryBefore), size(r.MemoryAfter), change(r.MemoryBefore, r.MemoryAfter), size(r.MemoryEmpty))
 	d.say("All %s commands sent meanwhile got the right reply, and every key was read back.", count(r.Checked))
 	flag := ""
 	if r.Proxy != config.DefaultListen {
@@ -155,6 +167,14 @@ func redisCLI(ctx context.Context) string {
 		}
 	}
 	return name
+}
+
+func change(before, after int64) string {
+	percent := 100*float64(after)/float64(before) - 100
+	if percent > 0 { // with a handful of users
+		return fmt.Sprintf("%.0f%% more", percent)
+	}
+	return fmt.Sprintf("%.0f%% less", -percent)
 }
 
 func count[N int | int64](n N) string { return humanize.Comma(int64(n)) }

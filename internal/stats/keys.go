@@ -6,11 +6,13 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
+// SampleEvery is the mean distance between the keys that are sampled for heat.
+const SampleEvery = 128
+
 const (
-	sampleEvery = 128
-	hotKeys     = 32 // in each stripe
-	bigKeys     = 16
-	minBigKey   = 1024
+	hotKeys   = 32 // in each stripe
+	bigKeys   = 16
+	minBigKey = 1024
 	// keptOfKey is more than keyspace.Text shows, so that it marks a cut name as cut.
 	keptOfKey = 208
 )
@@ -62,7 +64,7 @@ func (b *Batch) noteKey(db int, key []byte, size int) {
 	t, hash := &b.keys, xxhash.Sum64(key)+uint64(db)
 	if b.skip < 0 {
 		// A fixed stride could fall in step with a client's loop.
-		b.skip = rand.IntN(2*sampleEvery - 1)
+		b.skip = rand.IntN(2*SampleEvery - 1)
 		// The Space-Saving algorithm: a newcomer takes the coldest key's place and score.
 		at, found := find(t.hot[:], hash)
 		if !found {
@@ -93,9 +95,8 @@ func (s *Stats) TakeKeys() (hot, big map[Key]int) {
 	s.each(func(b *Batch) {
 		t := &b.keys
 		for i, e := range t.hot {
-			// One sample says nothing: among many cold keys, some are bound to be drawn.
-			if samples := e.score - t.hotNames[i].inherited; e.score > 0 && samples > 1 {
-				hot[t.hotNames[i].key()] += samples * sampleEvery
+			if e.score > 0 {
+				hot[t.hotNames[i].key()] += (e.score - t.hotNames[i].inherited) * SampleEvery
 			}
 		}
 		for i, e := range t.big {

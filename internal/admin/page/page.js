@@ -168,7 +168,7 @@ function ruleCard(rule, job) {
   return el("div", "rule columns",
     el("div", "",
       el("h3", "", el("code", "", rule.template),
-        el("small", "", `database ${rule.db} · ${rule.dual_write ? "dual-write" : "no dual-write"}`)),
+        el("small", "", `database ${rule.db}${rule.dual_write ? "" : " · no dual-write"}`)),
       phases(rule.phase),
       job ? el("div", "", bar(progress(job)), el("small", "", `Job ${job.id}, ${job.state}: ${progressText(job)}`)) : "",
       el("dl", "",
