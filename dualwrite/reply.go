@@ -38,6 +38,11 @@ func (w *Writer) rewritten(op Op, c *Command, replies *resp.Replies) []byte {
 			w.Tally.Of(c.Keys[i].Rule).Differences.Add(n)
 		}
 		return reply
+	case opFar:
+		if resp.Int(reply) < 1<<53 {
+			return w.scriptReply(opScript, replies.At(at+1))
+		}
+		return reply
 	case opGetMany:
 		w.mergeValues(c, replies, at)
 	case opCount:

@@ -3,6 +3,7 @@ package dualwrite
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/hashfold/hashfold/internal/command"
 	"github.com/hashfold/hashfold/internal/keyspace"
@@ -63,6 +64,7 @@ const (
 	opScript                // a script's reply
 	opNumber                // a script's reply: an integer, perhaps as text
 	opStored                // OK, unless a script failed
+	opFar                   // the command's own reply if too large for Lua, and then never a field's; else the script's
 	opGet
 	opGetMany
 	opCount
@@ -234,14 +236,18 @@ func (w *Writer) eval(s *resp.Script, keys, args int) {
 }
 
 // Lua cuts an array short at RESP3's null, which these commands put in one.
-var holed = []*command.Spec{command.Must("zmscore"), command.Must("geopos"), command.Must("geohash")}
+var holed = []*command.Spec{command.Must("hmget"), command.Must("zmscore"), command.Must("geopos"), command.Must("geohash")}
 
 // inline is general without MULTI. It is for commands that a script can run.
 func (w *Writer) inline(c *Command) Op {
 	op := w.next(opScript)
+	if name := c.Spec.Name; strings.HasSuffix(name, "ttl") || strings.HasSuffix(name, "expiretime") {
+		op.kind = opFar
+		w.Out.Forward(&c.Request)
+	}
 	before, after := stepsOf(c.Spec)
 	w.startSteps(inlineScript, w.DB, c.Keys, before, after, 1+len(c.Args))
-	if w.Protocol == resp.V3 && c.Spec.Type == command.Collection && !slices.Contains(holed, c.Spec) {
+	if w.Protocol == resp.V3 && (c.Spec.Type == command.Collection || c.Spec.Type == command.Hash) && !slices.Contains(holed, c.Spec) {
 		w.Out.Word("3")
 	} else {
 		w.Out.Word("2")

@@ -80,7 +80,8 @@ func (b *batch) subset(r *request, g group, spec *command.Spec, name []byte, wid
 
 func (b *batch) split(r *request, width int, merge merger) {
 	if (len(r.Args)-1)%width != 0 {
-		r.reply = arityError(r.Spec.Name)
+		r.Keys = nil // the backend words the error, and writes nothing
+		b.add(r, b.anyShard(), &r.Command)
 		return
 	}
 	r.owners = int32(len(b.owners))

@@ -217,7 +217,7 @@ func (r *reader) skip(in []byte, e *entry) (at int, err error) {
 	case !r.inMulti:
 		// The commands that follow are running one by one.
 		err = errors.New("the backend refused MULTI: " + string(resp.Text(reply)))
-	case r.refusal == nil:
+	case r.refusal == nil, resp.HasCode(r.refusal, "OOM"): // that is the last thing that Redis checks
 		r.refusal = slices.Clone(reply)
 	}
 	return n, err
