@@ -19,6 +19,8 @@ import (
 // carry on where a dead one stopped.
 const copyPrefix = keyspace.Prefix + ":part:"
 
+func copyName(key string) string { return fmt.Sprintf("%s%x", copyPrefix, sha256.Sum256([]byte(key))) }
+
 // copied is the cursor of a copy that has all its pieces.
 const copied = "end"
 
@@ -99,7 +101,7 @@ func (r *route) whole(ctx context.Context, p parcel, h *haul) (err error) {
 // inPieces builds a copy under a reserved name, then renames it. The pieces fit
 // together because nothing writes to the source.
 func (r *route) inPieces(ctx context.Context, p parcel, h *haul) error {
-	keys := []string{keyspace.Tickets, fmt.Sprintf("%s%x", copyPrefix, sha256.Sum256([]byte(p.key))), p.key}
+	keys := []string{keyspace.Tickets, copyName(p.key), p.key}
 	typ, err := r.from.client.Type(ctx, p.key).Result()
 	if err != nil {
 		return r.from.fault(err)
