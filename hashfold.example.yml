@@ -64,7 +64,7 @@ limits:
   max_output: 1GiB         # unsent replies of one client
   max_output_total: 4GiB   # of all clients
   backend_timeout: 10s
-  connect_timeout: 1s
+  connect_timeout: 2s
   idle_timeout: 0          # 0 never closes an idle client
   drain_timeout: 10s       # how long a shutdown waits for commands in flight
 

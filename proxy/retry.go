@@ -2,12 +2,17 @@ package proxy
 
 import (
 	"bytes"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/internal/link"
 	"github.com/hashfold/hashfold/internal/resp"
 )
+
+// longestPause bounds the wait between two tries in a cluster.
+const longestPause = 50 * time.Millisecond
 
 // attempt says how to run a command again. That is done only when a backend has
 // said that it did not run.
@@ -54,22 +59,52 @@ func (b *batch) nextAttempt(r *request, p *part) (next attempt, again bool) {
 	case refused && bytes.HasPrefix(p.reply, []byte(discardedBecause)):
 		p.reply = append([]byte{'-'}, p.reply[len(discardedBecause):]...)
 	}
+	if b.redirected(p.reply) && b.overtaken(r, p) {
+		p.reply = failure("TRYAGAIN the cluster changed, and the command was not run because a later one on its key had been")
+		return next, false
+	}
 	return b.redirect(p.reply)
 }
 
-// redirect follows a cluster's MOVED, ASK or TRYAGAIN, for as long as the backend timeout.
+// overtaken reports whether a later command of the batch may have run on p's
+// key, as when a cluster recovers between the two. None can follow a command on
+// several keys: mind sees to that.
+func (b *batch) overtaken(r *request, p *part) bool {
+	if len(r.Keys) != 1 {
+		return false
+	}
+	return slices.ContainsFunc(b.parts[r.first+r.parts:], func(later part) bool {
+		l := later.lane
+		if !slices.ContainsFunc(later.command.Keys, func(k dualwrite.Key) bool { return bytes.Equal(k.Name, p.command.Keys[0].Name) }) {
+			return false
+		}
+		if l.call.Outcome == link.Answered && !l.call.Atomic {
+			return !b.redirected(l.writer.Reply(later.op, later.command, &l.call.Replies))
+		}
+		return l.call.Outcome != link.Refused && l.call.Outcome != link.Unsent
+	})
+}
+
+// redirected reports whether a reply says that a cluster ran nothing, and may do so elsewhere or later.
+func (b *batch) redirected(reply []byte) bool {
+	return b.epoch.Cluster() && (resp.HasCode(reply, "MOVED") || resp.HasCode(reply, "ASK") || resp.HasCode(reply, "TRYAGAIN") ||
+		resp.HasCode(reply, "CLUSTERDOWN") || bytes.HasPrefix(reply, []byte("-UNBLOCKED force unblock")))
+}
+
+// redirect follows a cluster's redirections, for as long as the backend timeout.
 func (b *batch) redirect(reply []byte) (next attempt, again bool) {
 	s := b.session
-	moved, ask := resp.HasCode(reply, "MOVED"), resp.HasCode(reply, "ASK")
-	if !b.epoch.Cluster() || !moved && !ask && !resp.HasCode(reply, "TRYAGAIN") || b.waited > s.settings.Limits.BackendTimeout || s.killed.Load() {
+	timeout := s.settings.Limits.BackendTimeout
+	if !b.redirected(reply) || b.waited > timeout || s.killed.Load() || resp.HasCode(reply, "CLUSTERDOWN") && s.server.outage.age() > timeout {
 		return next, false
 	}
 	// The first two hops are at once. After them the cluster needs time.
-	next = attempt{alone: true, mode: b.mode, waited: b.waited + max(b.waited/4, time.Millisecond)}
+	next = attempt{alone: true, mode: b.mode, waited: b.waited + min(max(b.waited/4, time.Millisecond), longestPause)}
 	if b.waited > time.Millisecond {
 		time.Sleep(next.waited - b.waited)
 	}
-	if fields := bytes.Fields(reply); moved || ask {
+	if moved, ask := resp.HasCode(reply, "MOVED"), resp.HasCode(reply, "ASK"); moved || ask {
+		fields := bytes.Fields(reply)
 		addr := string(fields[len(fields)-1])
 		_, known := s.server.pool.Current().ShardAt(addr)
 		if known {
@@ -80,4 +115,24 @@ func (b *batch) redirect(reply []byte) (next attempt, again bool) {
 		}
 	}
 	return next, true
+}
+
+// outage times a run of CLUSTERDOWN replies. Every master gives them while one
+// is being replaced, which is worth a wait. A cluster that stays down is not.
+type outage struct {
+	mu           sync.Mutex
+	first, last time.Time
+}
+
+// age notes one more such reply, and returns how long they have been coming.
+func (o *outage) age() time.Duration {
+	const gap = 5 * time.Second // without any, after which the next starts a new run
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	now := time.Now()
+	if now.Sub(o.last) > gap {
+		o.first = now
+	}
+	o.last = now
+	return now.Sub(o.first)
 }

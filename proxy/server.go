@@ -64,6 +64,7 @@ type Server struct {
 	running  sync.WaitGroup // sessions
 
 	backends backends
+	outage   outage
 	scripts  scriptCache
 	learner  learner
 	identity atomic.Pointer[identity]
@@ -184,6 +185,7 @@ func (s *Server) now() time.Duration { return time.Since(s.started) }
 func (s *Server) closeIdle() {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
+	var before map[*session]int64 // backlogs: one that changes is being read
 	for {
 		select {
 		case <-s.ctx.Done():
@@ -191,11 +193,18 @@ func (s *Server) closeIdle() {
 		case <-tick.C:
 		}
 		if limit := s.settings.Load().Limits.IdleTimeout; limit > 0 {
+			backlogs := map[*session]int64{}
 			for _, c := range s.allSessions() {
-				if c.idle() > limit && !c.waits() {
+				if backlog := c.conn.Backlog(); backlog > 0 {
+					backlogs[c] = backlog
+				}
+				if backlogs[c] != before[c] {
+					c.lastActive.Store(int64(s.now()))
+				} else if !c.waits() && c.idle() > limit {
 					c.kill()
 				}
 			}
+			before = backlogs
 		}
 	}
 }

@@ -19,11 +19,15 @@ import (
 const (
 	// A batch holds at most a window of commands. The window follows the size of
 	// replies, so that a long pipeline of large ones is not fetched all at once.
-	firstWindow, maxWindow = 32, 1024
+	// Large replies can follow small ones, so maxWindow bounds what one client can make others wait for.
+	firstWindow, maxWindow = 32, 128
 	windowBytes            = 2 << 20
 
 	// pauseAt is the backlog at which a client's commands wait. Its input is still read.
 	pauseAt = 64 << 20
+
+	// strangerBacklog is the most that waits for a client that has yet to log in.
+	strangerBacklog = 64 << 10
 
 	handshakeTimeout = 10 * time.Second
 )
@@ -56,6 +60,7 @@ type session struct {
 	// For other sessions to read.
 	blocked     atomic.Pointer[blocked]
 	killed      atomic.Bool
+	serving     atomic.Bool
 	lastActive  atomic.Int64
 	lastCommand atomic.Pointer[command.Spec]
 	mu          sync.Mutex // held to write the profile, or to read another's
@@ -178,7 +183,7 @@ func (s *session) idle() time.Duration { return s.server.now() - time.Duration(s
 func (s *session) waits() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.blocked.Load() != nil || s.subscriptions != [topicKinds]int{}
+	return s.serving.Load() || s.blocked.Load() != nil || s.subscriptions != [topicKinds]int{}
 }
 
 // Space implements wire.Receiver.
@@ -191,8 +196,14 @@ func (s *session) Space() []byte {
 
 // Received implements wire.Receiver.
 func (s *session) Received(n int) error {
-	s.work.in = s.work.in[:len(s.work.in)+n]
+	if s.work.in = s.work.in[:len(s.work.in)+n]; n > 0 && s.settings.Limits.IdleTimeout > 0 {
+		s.lastActive.Store(int64(s.server.now()))
+	}
 	err := s.process()
+	if s.parser.Stranger && s.conn.Backlog() > strangerBacklog {
+		s.drop("output before login")
+		return errQuit
+	}
 	if err == nil && s.work != nil && s.work.pending() > int(s.settings.Limits.MaxRequest) {
 		s.send(failure("ERR the request is larger than max_request, " + s.settings.Limits.MaxRequest.String()))
 		s.flush()
@@ -211,8 +222,10 @@ func (s *session) process() error {
 	if s.work == nil {
 		s.work = workspaces.Get().(*workspace)
 	}
+	s.serving.Store(true)
 	for s.unblocked() && !s.quitting && !s.killed.Load() && !s.paused() && s.step() {
 	}
+	s.serving.Store(false)
 	s.flush()
 	if s.work.pending() == 0 {
 		s.work.release()

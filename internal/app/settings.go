@@ -26,7 +26,7 @@ func resolve(c config.Config) (*settings, error) {
 	}
 	s := &settings{config: c, db: c.Backend.DB}
 	s.proxy.Limits, s.proxy.SplitTransactions = c.Limits, c.SplitTransactions
-	s.dialer.Credentials.User = c.Backend.Username
+	s.dialer.Credentials.User, s.dialer.Timeout = c.Backend.Username, c.Limits.ConnectTimeout
 	var faults [5]error
 	s.proxy.Accounts, faults[0] = c.Accounts()
 	s.proxy.TLS, faults[1] = c.TLS.Config()

@@ -96,7 +96,7 @@ func Default() Config {
 			MaxOutput:      1 << 30,
 			MaxOutputTotal: 4 << 30,
 			BackendTimeout: 10 * time.Second,
-			ConnectTimeout: time.Second,
+			ConnectTimeout: 2 * time.Second,
 			DrainTimeout:   10 * time.Second,
 		},
 		Slowlog: Slowlog{Threshold: 10 * time.Millisecond, Length: 128},

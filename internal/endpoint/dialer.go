@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -25,6 +26,8 @@ type Settings struct {
 	Backends []Addr
 	// TLS serves rediss:// and sentinels://. Nil trusts the system's roots.
 	TLS *tls.Config
+	// Timeout replaces DialTimeout, if it is set.
+	Timeout time.Duration
 }
 
 // Dialer connects to backends. It is safe for concurrent use, and its zero
@@ -98,7 +101,10 @@ type Options struct {
 // Dial connects, logs in, names the connection and selects its database.
 // It works while the server is busy with a script, if DB is 0.
 func (d *Dialer) Dial(ctx context.Context, a Addr, o Options) (*Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, DialTimeout)
+	d.mu.Lock()
+	timeout := cmp.Or(d.settings.Timeout, DialTimeout)
+	d.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	host := a.Host
 	if a.Group != "" {

@@ -10,7 +10,6 @@ package link
 import (
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -114,18 +113,19 @@ func (l *Link) fail(err error) {
 	l.conn.Break()
 }
 
-// watch looks at the link four times a timeout, so that calls need no clock.
+// watch looks at the link several times a timeout, so that calls need no clock.
 func (l *Link) watch(reads uint32, silent int) {
-	time.AfterFunc(l.options.Timeout/4, func() {
+	const looks = 16
+	time.AfterFunc(l.options.Timeout/looks, func() {
 		now := l.reads.Load()
 		switch {
 		case l.Failed():
 		case now != reads || l.owed.Load() == 0:
 			l.watch(now, 0)
-		case silent < 4:
+		case silent < looks:
 			l.watch(now, silent+1)
 		default:
-			l.fail(fmt.Errorf("no reply for %v", l.options.Timeout))
+			l.fail(&silence{l.options.Timeout, time.Now()})
 		}
 	})
 }
