@@ -131,7 +131,7 @@ type DialOptions struct {
 // everyone has left, and killed if a change cannot wait for that.
 func (e *Epoch) Dial(ctx context.Context, shard int, o DialOptions) (*endpoint.Conn, error) {
 	p, n := e.pool, e.nodes[shard]
-	if e.conns.isClosed() {
+	if n.awaitMaster(ctx); e.conns.isClosed() {
 		return nil, ErrStale
 	}
 	// The name comes first. A change that the check misses will then find it.

@@ -26,8 +26,9 @@ func TestSentinelFailover(t *testing.T) {
 	redistest.Eventually(t, "a failover to start", func() bool {
 		return group.Sentinels[0].Client().Do(ctx, "SENTINEL", "FAILOVER", group.Name).Err() == nil
 	})
-	redistest.Eventually(t, "the old master's connections to close", c.Closed)
 	<-old.Done()
+	equal(t, "master for a dial in mid-failover", must(old.Dial(ctx, 0, DialOptions{})).Target, group.Replica.Addr)
+	redistest.Eventually(t, "the old master's connections to close", c.Closed)
 	equal(t, "version", p.Current().Record().Version, 2)
 	must(do(ctx, p, "SET", "after", "v"))
 	equal(t, "value on the new master", group.Replica.Client().Get(ctx, "after").Val(), "v")

@@ -31,6 +31,8 @@ type node struct {
 	down   atomic.Bool
 	traits atomic.Pointer[traits] // nil until probed
 	master atomic.Pointer[string] // of a Sentinel group; nil until it is followed
+	// heldUntil is set while Sentinel replaces the master, whose writes would be lost.
+	heldUntil atomic.Pointer[time.Time]
 
 	// Guarded by the pool's lock.
 	stopWatch context.CancelFunc // nil while the node is not watched

@@ -20,6 +20,8 @@ const (
 	takeOverAfter = 100 * time.Millisecond
 	// refreshGap bounds the work that a storm of calls to Refresh can cause.
 	refreshGap = 20 * time.Millisecond
+	// failoverHold is the longest wait for a failover, which may be given up.
+	failoverHold = 3 * time.Second
 	// idleNodeLife is how long contact is kept with a server outside the pool.
 	idleNodeLife = time.Minute
 )
@@ -32,7 +34,7 @@ func (n *node) startWatch() {
 	if n.addr.Group != "" {
 		n.pool.tasks.Go(func() {
 			defer n.master.Store(nil)
-			n.pool.dialer.Follow(ctx, n.addr, n.foundMaster)
+			n.pool.dialer.Follow(ctx, n.addr, n.foundMaster, n.leavingMaster)
 		})
 	}
 }
@@ -47,6 +49,26 @@ func (n *node) foundMaster(master string) {
 		n.pool.renew()
 	}
 	n.conns.keepOnly(master)
+	n.heldUntil.Store(nil)
+}
+
+// leavingMaster drains the connections to a master that is about to be replaced,
+// and holds back new ones.
+func (n *node) leavingMaster(master string) {
+	if current := n.master.Load(); current != nil && *current == master {
+		n.heldUntil.Store(new(time.Now().Add(failoverHold)))
+		n.pool.renew()
+	}
+}
+
+// awaitMaster returns once the shard is not held, or ctx has ended.
+func (n *node) awaitMaster(ctx context.Context) {
+	for start := time.Now(); ; {
+		until := n.heldUntil.Load()
+		if until == nil || time.Now().After(*until) || !sleep(ctx, backoff(start)) {
+			return
+		}
+	}
 }
 
 // watch keeps a bell on the shard: an idle connection that the author of a

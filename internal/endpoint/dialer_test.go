@@ -136,12 +136,15 @@ func TestFollowSentinels(t *testing.T) {
 	}
 
 	var follower sync.WaitGroup
-	var master atomic.Value
+	var master, left atomic.Value
 	addr := parse(t, text)
-	follower.Go(func() { d.Follow(t.Context(), addr, func(found string) { master.Store(found) }) })
+	follower.Go(func() {
+		d.Follow(t.Context(), addr, func(found string) { master.Store(found) }, func(old string) { left.Store(old) })
+	})
 	t.Cleanup(follower.Wait)
 	group.Master.Stop()
 	redistest.Eventually(t, "the failover", func() bool { return master.Load() == group.Replica.Addr })
+	redistest.Eventually(t, "word of the old master", func() bool { return left.Load() == group.Master.Addr })
 	for _, sentinel := range group.Sentinels {
 		sentinel.Stop()
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -35,7 +36,10 @@ func (d *Dialer) Master(ctx context.Context, a Addr) (string, error) {
 // Follow watches a Sentinel group until ctx ends. It calls found with the
 // master's host:port several times a second, and at once after a failover.
 // While no Sentinel answers, Dial keeps to the last master.
-func (d *Dialer) Follow(ctx context.Context, a Addr, found func(master string)) {
+//
+// It calls leaving, from other goroutines, when a Sentinel is about to promote a
+// replica in place of master. Sentinel names the new one up to a second after that.
+func (d *Dialer) Follow(ctx context.Context, a Addr, found, leaving func(master string)) {
 	var listeners sync.WaitGroup
 	defer listeners.Wait()
 	g := d.group(a)
@@ -43,7 +47,7 @@ func (d *Dialer) Follow(ctx context.Context, a Addr, found func(master string)) 
 	defer d.setMaster(a, "")
 	switched := make(chan struct{}, 1)
 	for _, sentinel := range g.sentinels {
-		listeners.Go(func() { listen(ctx, sentinel, switched) })
+		listeners.Go(func() { listen(ctx, sentinel, a.Group, switched, leaving) })
 	}
 	for ctx.Err() == nil {
 		if master, err := g.master(ctx); err == nil {
@@ -58,10 +62,15 @@ func (d *Dialer) Follow(ctx context.Context, a Addr, found func(master string)) 
 	}
 }
 
-func listen(ctx context.Context, sentinel *redis.Client, switched chan<- struct{}) {
-	events := sentinel.Subscribe(ctx, "+switch-master", "+promoted-slave")
+func listen(ctx context.Context, sentinel *redis.Client, name string, switched chan<- struct{}, leaving func(string)) {
+	events := sentinel.Subscribe(ctx, "+switch-master", "+promoted-slave", "+selected-slave")
 	context.AfterFunc(ctx, func() { _ = events.Close() })
-	for range events.Channel() {
+	for event := range events.Channel() {
+		// The payload ends with: @ name host port
+		_, about, _ := strings.Cut(event.Payload, " @ ")
+		if words := strings.Fields(about); event.Channel == "+selected-slave" && len(words) == 3 && words[0] == name {
+			leaving(net.JoinHostPort(words[1], words[2]))
+		}
 		select {
 		case switched <- struct{}{}:
 		default:
