@@ -13,6 +13,7 @@ import (
 )
 
 // Binary returns the path of hashfold, built from this checkout once per test process.
+// It has the race detector if the test has.
 func Binary(t testing.TB) string {
 	t.Helper()
 	path, err := buildOnce()
@@ -42,10 +43,13 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 
 	// Other test processes may be running the binary, so it is replaced by a rename.
 	path := filepath.Join(dir, "hashfold")
+	if raceDetector {
+		path += "-race"
+	}
 	draft := fmt.Sprintf("%s.%d", path, os.Getpid())
 	defer os.Remove(draft)
 	_ = os.Link(path, draft) // if there is one and it is current, go build skips linking
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", draft, "./cmd/proxy")
+	build := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", raceDetector), "-o", draft, "./cmd/proxy")
 	build.Dir = root
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build hashfold: %w\n%s", err, out)
@@ -67,4 +71,12 @@ func noteSources(root string) error {
 		}
 		return nil
 	})
+}
+
+// checkRaces reads a process's output, since one that is killed has no exit status to tell of a race.
+func checkRaces(t testing.TB, output string) {
+	t.Helper()
+	if _, report, found := strings.Cut(output, "WARNING: DATA RACE"); found {
+		t.Errorf("data race in hashfold:%s", report)
+	}
 }

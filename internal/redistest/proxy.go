@@ -44,6 +44,7 @@ func (p *Proxy) launch() {
 	check(t, process.AwaitListening(t.Context(), p.Addr))
 	t.Cleanup(func() {
 		process.Kill()
+		checkRaces(t, process.Log())
 		if t.Failed() {
 			t.Logf("log of the proxy on %s:\n%s", p.Addr, process.Log())
 		}
@@ -118,8 +119,10 @@ func Run(t testing.TB, args ...string) (stdout, stderr string, code int) {
 	var out, errOut strings.Builder
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Stdout, cmd.Stderr = &out, &errOut
+	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0") // the detector would idle for a second
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() < 0 {
 		t.Errorf("hashfold %q: %v\n%s%s", args, errors.Join(err, ctx.Err()), &out, &errOut)
 	}
+	checkRaces(t, errOut.String())
 	return out.String(), errOut.String(), cmd.ProcessState.ExitCode()
 }
