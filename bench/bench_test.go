@@ -22,7 +22,7 @@ func inTestLab(t *testing.T, f func(*lab) error) error {
 
 func TestTurnsAreMeasured(t *testing.T) {
 	err := inTestLab(t, func(l *lab) error {
-		results, err := l.compete(20*time.Millisecond,
+		results, err := l.compete(100*time.Millisecond,
 			contender{"redis-benchmark", startDirect, command{keys: 100}.set()},
 			contender{"dialogue", startDirect, fullScan(100)},
 			contender{"fan-out", startDirect, fanOut{subscribers: 3, burst: 2}})

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 )
@@ -41,7 +43,7 @@ func (l *lab) compete(turn time.Duration, contenders ...contender) ([]result, er
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", contenders[i].name, err)
 			}
-			turns[i] = append(turns[i], r)
+			turns[i], counts[i] = append(turns[i], r), r.opsIn(turn)
 		}
 	}
 	results := make([]result, len(contenders))
@@ -72,17 +74,20 @@ func (l *lab) warmUp(t *target, c contender, turn time.Duration) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	for n := 1; ; {
+	// The first run is not judged: it pays for connections to the shards.
+	for n, first := 1, true; ; first = false {
 		o, err := c.load.drive(l, t, n)
 		if err != nil {
 			return 0, err
 		}
-		if float64(o.ops)/o.rate >= turn.Seconds()/12 {
-			return max(1, int(o.rate*turn.Seconds())), nil
+		if !first && float64(o.ops)/o.rate >= turn.Seconds()/6 {
+			return o.opsIn(turn), nil
 		}
-		n = o.ops * 4
+		n = int(min(16*float64(o.ops), o.rate*turn.Seconds()/4)) + 1
 	}
 }
+
+func (o outcome) opsIn(d time.Duration) int { return max(1, int(o.rate*d.Seconds())) }
 
 func (l *lab) timeTurn(t *target, work load, n int) (r result, err error) {
 	var spent [2]time.Duration
@@ -101,6 +106,9 @@ func (l *lab) timeTurn(t *target, work load, n int) (r result, err error) {
 	}
 	if r.outcome, err = work.drive(l, t, n); err != nil {
 		return r, err
+	}
+	if math.IsInf(r.rate, 0) {
+		return r, errors.New("the turn was too short for redis-benchmark to time: raise -seconds")
 	}
 	err = add(+1)
 	r.proxyCPU = spent[0].Seconds() * 1e6 / float64(r.ops)
