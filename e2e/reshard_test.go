@@ -210,6 +210,20 @@ func TestReshardMovesAHugeKey(t *testing.T) {
 	}
 }
 
+func TestReshardPinsServeUndeclaredKeys(t *testing.T) {
+	f := startReshardFleet(t, 1)
+	f.fill(3000)
+	c := redistest.Dial(t, f.b.Addr)
+	c.Expect("+OK\r\n", "SET", "{a}:hidden", "41")
+	add := []string{"shard", "add", "new=" + f.spares[0].Addr, "--rate", "1"}
+	f.refuses("whole hash tag", append(add, "--pin", "a:")...)
+	id := f.detach(f.a, append(add, "--pin", "{a}:")...)
+	script := []string{"EVAL", "return redis.call('INCR', KEYS[1] .. 'hidden')", "1", "{a}:"}
+	c.Expect(":42\r\n", script...)
+	f.a.MustRun("job", "cancel", id, "--detach")
+	c.Expect(":43\r\n", script...)
+}
+
 func TestReshardFlushInMidMove(t *testing.T) {
 	f := startReshardFleet(t, 2)
 	f.fill(3000)

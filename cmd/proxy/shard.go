@@ -78,6 +78,7 @@ func newShardLocateCommand() *cobra.Command {
 func newShardAddCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "add NAME=ADDR", Short: "Add an empty server, and move its share of keys to it", Args: cobra.ExactArgs(1)}
 	flags := addJobFlags(cmd)
+	pins := addPinFlag(cmd)
 	weight := cmd.Flags().Int("weight", 0, "the shard's share, relative to the others (default 1)")
 	bound := cmd.Flags().Int64("bound", 0, "under range routing, the `number` at which the shard's range starts")
 	return operatorCommand(cmd, func(c *console, args []string) error {
@@ -85,7 +86,7 @@ func newShardAddCommand() *cobra.Command {
 		if err != nil {
 			return usagef("%w", err)
 		}
-		q := reshard.Request{Name: backend.Name, Addr: backend.Addr, Weight: *weight}
+		q := reshard.Request{Name: backend.Name, Addr: backend.Addr, Weight: *weight, Pins: *pins}
 		if cmd.Flags().Changed("bound") {
 			q.Bound = []int64{*bound}
 		}
@@ -95,9 +96,10 @@ func newShardAddCommand() *cobra.Command {
 
 func newShardRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "remove NAME", Short: "Move a shard's keys to the others, and drop it", Args: cobra.ExactArgs(1)}
-	flags := addJobFlags(cmd)
+	flags, pins := addJobFlags(cmd), addPinFlag(cmd)
 	return operatorCommand(cmd, func(c *console, args []string) error {
-		return changeShards(c, "shard.remove", reshard.Request{Name: args[0]}, flags, "Shard %s has left the pool, and its server can be stopped.")
+		return changeShards(c, "shard.remove", reshard.Request{Name: args[0], Pins: *pins}, flags,
+			"Shard %s has left the pool, and its server can be stopped.")
 	})
 }
 
@@ -112,6 +114,11 @@ func newShardReplaceCommand() *cobra.Command {
 		return changeShards(c, "shard.replace", reshard.Request{Name: args[0], Addr: args[1]}, flags,
 			"Shard %s is on its new server, and the old one can be stopped.")
 	})
+}
+
+func addPinFlag(cmd *cobra.Command) *[]string {
+	return cmd.Flags().StringArray("pin", nil,
+		"move the keys under this tagged `prefix` as one, for scripts that do not declare all their keys (repeatable)")
 }
 
 // changeShards runs a verb and follows its job. done is the last word, given the shard's name.

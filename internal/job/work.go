@@ -47,7 +47,7 @@ type Work struct {
 	Tidy func(context.Context)
 }
 
-// ErrAgain, from [Work.Finish], starts the lanes again. Counts are kept.
+// ErrAgain is how [Work.Finish] starts the lanes again. Counts are kept.
 var ErrAgain = errors.New("another pass is needed")
 
 // Fail marks an error as final: the job is dropped, and reports it.

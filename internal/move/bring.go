@@ -161,7 +161,8 @@ func (r *route) bringBig(ctx context.Context, key string) error {
 // pinned for scripts that use keys without declaring them, which could not
 // otherwise be brought in time.
 func (r *route) bringPins(ctx context.Context, keys []string) error {
-	for _, pin := range r.ep.Record().Routing.Pins {
+	rec := r.ep.Record()
+	for _, pin := range slices.Concat(rec.Routing.Pins, rec.From.Routing.Pins) {
 		if !slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, pin) }) {
 			continue
 		}

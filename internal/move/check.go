@@ -60,7 +60,7 @@ func (m *Mover) CheckPlan(ctx context.Context, p Plan) (Survey, error) {
 	}
 	sources, targets := ends(rec.Layout, p.Next)
 	if m.pool.Current().Cluster() || len(sources) == 0 {
-		sources, targets = nil, nil
+		targets = nil
 	} else if err := job.Inside(ctx, m.pool, func(ep *control.Epoch) error { return checkPayloads(ctx, ep, p.Joining) }); err != nil {
 		return Survey{}, err
 	}

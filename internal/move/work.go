@@ -153,9 +153,9 @@ func (m *Mover) eachDatabase(ctx context.Context, f func(context.Context, *redis
 func clearTickets(ctx context.Context, c *redis.Client) error {
 	names := []string{keyspace.Tickets}
 	copies := c.HScan(ctx, keyspace.Tickets, 0, copyPrefix+"*", 1000).Iterator()
-	for copies.Next(ctx) {
-		if strings.HasPrefix(copies.Val(), copyPrefix) {
-			names = append(names, copies.Val())
+	for name := range copies.Vals(ctx) {
+		if strings.HasPrefix(name, copyPrefix) { // values are listed too
+			names = append(names, name)
 		}
 	}
 	return cmp.Or(copies.Err(), c.Unlink(ctx, names...).Err())

@@ -43,6 +43,9 @@ func (s service) add(ctx context.Context, q Request) (Response, error) {
 	if next.Routing, err = rec.Routing.Add(router.Shard{Name: q.Name, Weight: q.Weight}, q.Bound...); err != nil {
 		return Response{}, operator.Refuse(err.Error(), "see `hashfold shard list` and `hashfold shard add --help`")
 	}
+	if err := pin(&next.Routing, q.Pins); err != nil {
+		return Response{}, err
+	}
 
 	candidate, err := s.inspect(ctx, addr)
 	if err != nil {
@@ -111,6 +114,9 @@ func (s service) remove(ctx context.Context, q Request) (Response, error) {
 	if next.Routing, err = rec.Routing.Remove(q.Name); err != nil {
 		return Response{}, operator.Refuse(err.Error(), "add another first, or use `hashfold shard replace`")
 	}
+	if err := pin(&next.Routing, q.Pins); err != nil {
+		return Response{}, err
+	}
 	if ep := s.Pool.Current(); ep.Record() == rec && !ep.Healthy(rec.Index(q.Name)) {
 		return Response{}, operator.Refuse("shard "+name+" is down, so its keys cannot be moved",
 			"bring it back; if it is gone for good, give it an empty server with `hashfold shard replace`, then remove that")
@@ -130,6 +136,22 @@ func (s service) remove(ctx context.Context, q Request) (Response, error) {
 		return Response{Survey: &survey, Notes: terms}, err
 	}
 	return s.startMove(ctx, rec, next, title, q.Rate, move.Stage())
+}
+
+// pin adds prefixes whose keys are on one shard already, so that they move as one.
+func pin(spec *router.Spec, prefixes []string) error {
+	braces := spec.HashTag == "{}" || spec.Scheme != router.Ketama && spec.Scheme != router.Modula
+	for _, prefix := range prefixes {
+		if slices.ContainsFunc(spec.Pins, func(pinned string) bool { return strings.HasPrefix(prefix, pinned) }) {
+			continue
+		}
+		if !braces || len(router.Tag([]byte(prefix))) == len(prefix) {
+			return operator.Refuse("the keys under "+keyspace.Text(prefix)+" are not on one shard now",
+				"give a prefix that holds a whole hash tag, such as {jobs}:")
+		}
+		spec.Pins = append(spec.Pins, prefix)
+	}
+	return nil
 }
 
 func (s service) parse(text string) (endpoint.Addr, error) {
@@ -191,9 +213,9 @@ func (s service) firstKey(ctx context.Context, addr endpoint.Addr, backendDB int
 	c := s.Pool.FreeClient(addr, backendDB-s.Pool.DB())
 	defer c.Close()
 	keys := c.Scan(ctx, 0, "", 100).Iterator()
-	for keys.Next(ctx) {
-		if !keyspace.Reserved(keys.Val()) {
-			return keys.Val(), true, nil
+	for key := range keys.Vals(ctx) {
+		if !keyspace.Reserved(key) {
+			return key, true, nil
 		}
 	}
 	return "", false, keys.Err()

@@ -46,8 +46,10 @@ type Request struct {
 	// Weight and Bound place an added shard.
 	Weight int     `json:"weight,omitempty"`
 	Bound  []int64 `json:"bound,omitempty"`
-	Rate   int     `json:"rate,omitempty"`
-	DryRun bool    `json:"dry_run,omitempty"`
+	// Pins are tagged prefixes whose keys must move as one.
+	Pins   []string `json:"pins,omitempty"`
+	Rate   int      `json:"rate,omitempty"`
+	DryRun bool     `json:"dry_run,omitempty"`
 }
 
 // Response says what was started, or would be.
