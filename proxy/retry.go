@@ -120,7 +120,7 @@ func (b *batch) redirect(reply []byte) (next attempt, again bool) {
 // outage times a run of CLUSTERDOWN replies. Every master gives them while one
 // is being replaced, which is worth a wait. A cluster that stays down is not.
 type outage struct {
-	mu           sync.Mutex
+	mu          sync.Mutex
 	first, last time.Time
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/hashfold/hashfold/dualwrite"
@@ -77,6 +78,20 @@ func (e *Epoch) NumShards() int { return len(e.nodes) }
 
 // Shard returns Record.Shards[i].
 func (e *Epoch) Shard(i int) Shard { return e.record.Shards[i] }
+
+// Era changes with the record's version and with each failover, and is the same
+// on every proxy. A backend's SCAN cursor is good only within one.
+func (e *Epoch) Era() uint64 {
+	era := e.record.Version
+	for _, n := range e.nodes {
+		if master := n.master.Load(); master != nil {
+			era += xxhash.Sum64String(*master)
+		} else if e.Cluster() {
+			era += xxhash.Sum64String(n.Addr)
+		}
+	}
+	return era
+}
 
 // Server says what a shard's server can do.
 func (e *Epoch) Server(i int) dualwrite.Server { return e.traits[i].server() }
