@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -90,4 +92,12 @@ func memory(t *testing.T, p *redistest.Proxy, field string) int {
 	kib, err := strconv.Atoi(regexp.MustCompile(field + `:\s+(\d+) kB`).FindStringSubmatch(string(status))[1])
 	must(t, err)
 	return kib << 10
+}
+
+// affordable reports whether memory is within a budget, which the race detector's own use widens.
+func affordable(used, budget int) bool {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		budget *= 10
+	}
+	return used <= budget
 }

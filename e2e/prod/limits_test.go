@@ -207,7 +207,7 @@ func TestClientThatNeverReads(t *testing.T) {
 			time.Sleep(1500 * time.Millisecond)
 			latency, peak := worst(), memory(t, p, "VmHWM")
 			t.Logf("peak memory %d MiB; another client's worst latency %v", peak/mib, latency)
-			if peak > 700*mib || latency > 10*time.Second {
+			if !affordable(peak, 700*mib) || latency > 10*time.Second {
 				t.Error("the client cost too much")
 			}
 			for range 300 {
@@ -235,7 +235,7 @@ func TestIdleClientsAreCheap(t *testing.T) {
 	}
 	contains(t, p.Client().Info(t.Context(), "clients").Val(), fmt.Sprint("connected_clients:", clients+1))
 	each := (memory(t, p, "VmRSS") - before) / clients
-	if t.Logf("an idle client costs %.1f KiB", float64(each)/1024); each > budget {
+	if t.Logf("an idle client costs %.1f KiB", float64(each)/1024); !affordable(each, budget) {
 		t.Errorf("that is over %d KiB", budget>>10)
 	}
 }

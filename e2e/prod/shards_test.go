@@ -59,7 +59,7 @@ func TestFrozenShard(t *testing.T) {
 	}
 	each, peak := time.Since(start)/tries, memory(t, p, "VmHWM")
 	t.Logf("later errors took %v each; peak memory %d MiB; worst latency on the other shard %v", each, peak/mib, worst())
-	if each > 500*time.Millisecond || peak > 200*mib {
+	if each > 500*time.Millisecond || !affordable(peak, 200*mib) {
 		t.Error("the frozen shard cost too much")
 	}
 
