@@ -15,10 +15,11 @@ type luaNames struct {
 }
 
 // sandbox closes the other ways by which a script could reach the real redis table.
-const sandbox = "local server, _G = redis, {redis = redis, KEYS = KEYS, ARGV = ARGV} local getfenv, load, loadstring; "
+const sandbox = "local server, _G = redis, setmetatable({redis = redis, server = redis, getfenv = false, load = false, loadstring = false}, " +
+	"{__index = _G, __metatable = false}) _G._G = _G local getfenv, load, loadstring; "
 
-// noRules serves databases that have only reserved keys to hide.
-var noRules = newLuaNames(nil, 0)
+// These serve a database without rules: in a pool that has none, and in one that has some elsewhere.
+var noRules, rulesElsewhere = newLuaNames(nil, 0), newLuaNames([]*Mapping{{}}, -1)
 
 // newLuaNames starts each script with three functions. reserved(name) and
 // legacy(name) say what a name is. around(name), for a hash, returns the text
@@ -38,7 +39,8 @@ func newLuaNames(all []*Mapping, db int) *luaNames {
 		"local function legacy(name) %s return false end ",
 		len(keyspace.Prefix), luaString(keyspace.Prefix), &around, &legacy)
 	return &luaNames{
-		guard:      fmt.Sprintf("local redis = (function(real) local folding = %t %s%s end)(redis) ", len(all) > 0, names, lua("guard")) + sandbox,
+		guard: fmt.Sprintf("local redis = (function(real) local ruled, folding = %t, %t %s%s end)(redis) %s",
+			len(all) > 0, legacy.Len() > 0, names, lua("guard"), sandbox),
 		list:       names + "local globs = {" + globs.String() + "} " + lua("list"),
 		random:     names + lua("random"),
 		deleteHash: names + lua("delete_hash"),
@@ -46,8 +48,11 @@ func newLuaNames(all []*Mapping, db int) *luaNames {
 }
 
 func (rs *Rules) lua(db int) *luaNames {
-	if !rs.In(db) {
+	switch {
+	case rs == nil:
 		return noRules
+	case !rs.In(db):
+		return rulesElsewhere
 	}
 	return rs.names[db]
 }

@@ -222,6 +222,10 @@ func (w *waiting) wait(ctx context.Context, ls *links, shard int, sent resp.Requ
 	s.server.stats.Blocked.Add(1)
 	defer s.server.stats.Blocked.Add(-1)
 
+	// A private link has no timeout of its own, and a frozen shard would outlast the command's.
+	if !w.deadline.IsZero() {
+		defer time.AfterFunc(time.Until(w.deadline)+s.settings.Limits.BackendTimeout, p.Close).Stop()
+	}
 	interrupted := true
 	select {
 	case <-call.Waiter.Done():
@@ -236,6 +240,8 @@ func (w *waiting) wait(ctx context.Context, ls *links, shard int, sent resp.Requ
 		return nil
 	case call.Outcome != link.Answered:
 		return lost(ls.epoch, shard, call)
+	case resp.HasCode(call.Replies.Data, "UNBLOCKED"):
+		p.Close() // a master that becomes a replica hangs up next
 	case interrupted && resp.IsNull(call.Replies.Data):
 		return nil
 	}

@@ -101,6 +101,7 @@ func (s *session) snapshot() profile {
 	return s.profile
 }
 
+// describe keeps the buffer fields that the proxy has no figure for, because client libraries require them.
 func (s *session) describe(r *request, clients []*session) []byte {
 	s.lastCommand.Store(r.Spec)
 	var b strings.Builder
@@ -118,10 +119,10 @@ func (s *session) describe(r *request, clients []*session) []byte {
 			last = spec.Name
 		}
 		fmt.Fprintf(&b, "id=%d addr=%s laddr=%s fd=-1 name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d "+
-			"omem=%d cmd=%s user=%s redir=-1 resp=%d lib-name=%s lib-ver=%s\n",
+			"qbuf=0 qbuf-free=0 argv-mem=0 obl=0 oll=0 omem=%d tot-mem=%d cmd=%s user=%s redir=-1 resp=%d lib-name=%s lib-ver=%s\n",
 			c.id, c.addr(), c.conn.LocalAddr(), p.name, (s.server.now()-c.born)/time.Second, c.idle()/time.Second, flags, p.db,
 			p.subscriptions[channels], p.subscriptions[patterns], p.subscriptions[shardChannels], p.queued,
-			c.conn.Backlog(), last, p.user, p.protocol, p.libName, p.libVersion)
+			c.conn.Backlog(), c.conn.Backlog(), last, p.user, p.protocol, p.libName, p.libVersion)
 	}
 	return s.protocol.Verbatim(nil, b.String())
 }

@@ -121,10 +121,10 @@ func (s *session) resolve(r *request, spec *command.Spec) []byte {
 		return failure("NOAUTH Authentication required.")
 	case spec.Flags&s.denied != 0:
 		return failure(fmt.Sprintf("NOPERM this user has no permissions to run the '%s' command: its role is %s", spec.Name, s.role))
-	case spec.Kind == command.Refused:
-		return failure(spec.Refusal())
 	case s.tx != nil && !queueable(spec):
 		return failure("ERR Command not allowed inside a transaction")
+	case spec.Kind == command.Refused:
+		return failure(spec.Refusal())
 	case s.listening() && !whileListening(spec):
 		return failure("ERR Can't execute '" + spec.Name + "': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context")
 	}
@@ -150,7 +150,9 @@ func clip(text []byte, most int) []byte {
 
 // greet answers PING and ECHO.
 func (s *session) greet(r *request) []byte {
-	switch {
+	switch stuck := s.server.stuckReply(); {
+	case stuck != nil:
+		return stuck
 	case len(r.Args) > 2:
 		return arityError("ping")
 	case s.listening():

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,6 +62,7 @@ func (s *session) ownInfo() map[string]string {
 	_, port, _ := net.SplitHostPort(s.conn.LocalAddr().String())
 	return map[string]string{
 		"redis_mode": "standalone", "server_mode": "standalone", "cluster_enabled": "0", "tcp_port": cmp.Or(port, "0"),
+		"role": "master", "connected_slaves": "0",
 		"connected_clients": fmt.Sprint(st.Clients.Load()), "blocked_clients": fmt.Sprint(st.Blocked.Load()),
 		"maxclients":                 strconv.Itoa(s.settings.Limits.MaxClients),
 		"total_connections_received": fmt.Sprint(st.Accepted.Load()), "rejected_connections": fmt.Sprint(st.Rejected.Load()),
@@ -99,6 +101,9 @@ type section struct {
 	values map[string]string
 }
 
+// Clients that are told of replicas connect to them, and would read one shard for the whole.
+var replicaField = regexp.MustCompile(`^slave\d+$`)
+
 func (r *report) add(text string) {
 	var at *section
 	for line := range strings.Lines(text) {
@@ -106,7 +111,7 @@ func (r *report) add(text string) {
 		if strings.HasPrefix(line, "#") {
 			at = r.section(line)
 		}
-		if name, value, ok := strings.Cut(line, ":"); ok && at != nil {
+		if name, value, ok := strings.Cut(line, ":"); ok && at != nil && !replicaField.MatchString(name) {
 			if old, seen := at.values[name]; seen {
 				at.values[name] = combine(at.title, name, old, value)
 			} else {

@@ -35,6 +35,7 @@ type links struct {
 	server *Server
 	epoch  *control.Epoch
 	since  []time.Time
+	vigils []vigil
 
 	mu      sync.Mutex // guards the rest
 	groups  map[linkKind]*linkGroup
@@ -67,6 +68,7 @@ func (s *Server) linksOf(ep *control.Epoch) *links {
 		return ls
 	}
 	ls := &links{server: s, epoch: ep, groups: map[linkKind]*linkGroup{}, idle: map[linkKind][]*private{}, clients: map[int]*redis.Client{}}
+	ls.vigils = make([]vigil, ep.NumShards())
 	since := map[control.Shard]time.Time{}
 	for _, shard := range ep.Record().Shards {
 		seen, known := all.since[shard]
@@ -153,6 +155,9 @@ func (s *session) group(ep *control.Epoch) *linkGroup {
 }
 
 func (g *linkGroup) link(shard int) (*link.Link, error) {
+	if err := g.busy(shard); err != nil {
+		return nil, err
+	}
 	if l := g.slots[shard].Ready(); l != nil {
 		return l, nil
 	}
@@ -242,6 +247,9 @@ func (p *private) release() {
 
 // unavailable is the reply when nothing could be sent to a shard.
 func unavailable(ep *control.Epoch, shard int, err error) []byte {
+	if reply := busyReply(err); reply != nil {
+		return reply
+	}
 	return failure(fmt.Sprintf("ERR shard %s is unavailable: %v", ep.Shard(shard).Name, err))
 }
 

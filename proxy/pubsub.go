@@ -132,13 +132,23 @@ func (s *session) subscribe(r *request) []byte {
 	if len(names) == 0 {
 		names = slices.Sorted(maps.Keys(sub.confirmed[c.kind]))
 	}
-	if refusal := sub.change(c, names); refusal != nil {
-		return refusal
+	if c.adds {
+		sub.expect(c.kind, names)
 	}
+	refusal := sub.change(c, names)
 
 	sub.writing.Lock()
 	defer sub.writing.Unlock()
 	out := &s.work.out
+	defer func() {
+		out.Add(sub.early)
+		sub.joining[c.kind], sub.early = nil, nil
+		s.write(out)
+	}()
+	if refusal != nil {
+		s.send(refusal)
+		return nil
+	}
 	confirm := func(name []byte) {
 		count := len(sub.confirmed[shardChannels])
 		if c.kind != shardChannels {
@@ -154,6 +164,5 @@ func (s *session) subscribe(r *request) []byte {
 		confirm(s.protocol.Null(nil))
 	}
 	s.edit(func(p *profile) { p.subscriptions[c.kind] = len(sub.confirmed[c.kind]) })
-	s.write(out)
 	return nil
 }

@@ -21,7 +21,7 @@ func init() {
 //	[ backend's  ] [ version ] [again] [shard]
 type cursor struct {
 	backend uint64
-	version uint64 // the record's, mod 512
+	version uint64 // the epoch's era, mod 512
 	again   bool   // this is the second pass
 	shard   int
 }
@@ -43,7 +43,7 @@ func (c cursor) number() uint64 {
 // in returns the cursor to use in an epoch. After a change keys may be
 // anywhere, so the scan starts again; SCAN is allowed to repeat keys.
 func (c cursor) in(ep *control.Epoch) cursor {
-	if version := ep.Record().Version % versions; c.version != version || c.shard >= ep.NumShards() {
+	if version := ep.Era() % versions; c.version != version || c.shard >= ep.NumShards() {
 		return cursor{version: version}
 	}
 	return c
@@ -109,7 +109,7 @@ func planScan(b *batch, r *request) {
 	c := standIn(r, "SCAN", itoa(at.backend))
 	c.Args = append(c.Args, r.Args[2:]...)
 	if b.rules.In(r.db) && (o.kind == nil || resp.Is(o.kind, "string")) {
-		c = standIn(r, "EVAL", b.rules.ListScript(r.db), "0", "scan", itoa(at.backend), itoa(uint64(o.count)), strconv.Itoa(min(len(o.kind), 1)))
+		c = standIn(r, "EVAL", b.rules.ListScript(r.db), "0", "scan", o.pattern, itoa(at.backend), itoa(uint64(o.count)), strconv.Itoa(min(len(o.kind), 1)))
 	}
 	b.add(r, at.shard, c)
 	r.merge = func(b *batch, _ *request, parts []part) []byte {

@@ -36,7 +36,6 @@ var errNoScript = failure("NOSCRIPT No matching script. Please use EVAL.")
 // script is a client's script.
 type script struct {
 	*resp.Script
-	stored  atomic.Bool // in keyspace.Scripts
 	guarded atomic.Pointer[guardedScript]
 }
 
@@ -60,12 +59,18 @@ func (sc *script) guard(rules *dualwrite.Rules, db int) *resp.Script {
 type scriptCache struct {
 	bySHA, byBody sync.Map
 	size          atomic.Int64
+	stuck         atomic.Int32 // shards that a script holds
 }
 
 func (c *scriptCache) add(body []byte) *script {
 	if known, ok := c.byBody.Load(string(body)); ok {
 		return known.(*script)
 	}
+	return c.renew(body)
+}
+
+// renew replaces any script with this body by one that no link takes for loaded.
+func (c *scriptCache) renew(body []byte) *script {
 	const overhead = 400
 	if c.size.Add(int64(len(body)+overhead)) > maxScriptCache {
 		c.clear()
@@ -122,13 +127,14 @@ func eachShard(ls *links, f func(ls *links, shard int)) {
 }
 
 // guards reports whether r's script must be kept from keys that it could otherwise reach.
-func (b *batch) guards(r *request) bool { return b.rules.In(r.db) || b.session.role != config.Operator }
+func (b *batch) guards(r *request) bool { return b.rules != nil || b.session.role != config.Operator }
 
 func planScript(b *batch, r *request) {
 	shard, ok := b.route(r)
 	if !ok {
 		return
 	}
+	b.links.scripting(shard)
 	server, bySHA := b.session.server, strings.HasPrefix(r.Spec.Name, "evalsha")
 	var sc *script
 	if !bySHA {
@@ -165,14 +171,15 @@ func planScript(b *batch, r *request) {
 }
 
 // planScriptLoad needs only one shard to take the script: links load it on the others when it is used.
+// They do so anew, since another proxy may have flushed it.
 func planScriptLoad(b *batch, r *request) {
 	server := b.session.server
-	sc := server.scripts.add(r.Args[2])
+	sc := server.scripts.renew(r.Args[2])
 	b.add(r, b.anyShard(), &r.Command)
 	r.merge = func(_ *batch, _ *request, parts []part) []byte {
 		if resp.IsError(parts[0].reply) {
 			server.scripts.forget(sc)
-		} else if !sc.stored.Swap(true) {
+		} else {
 			server.withScriptStores(func(ctx context.Context, store *redis.Client) { store.HSet(ctx, keyspace.Scripts, sc.SHA, sc.Body) })
 		}
 		return parts[0].reply

@@ -46,8 +46,11 @@ type subscriber struct {
 	links  *links
 	home   int // in a cluster, where all but shard channels are
 
-	writing   sync.Mutex // held to write to the client, and guards confirmed
+	writing   sync.Mutex // held to write to the client, and guards the rest
 	confirmed [topicKinds]topics
+	// A shard may send a message before the client is told that it has subscribed.
+	joining [topicKinds]topics
+	early   []byte
 }
 
 // feed is a subscriber's connection to one shard.
@@ -135,20 +138,33 @@ func (sub *subscriber) sync(feeds ...*feed) (refusal []byte) {
 	defer cancel()
 	answered := false
 	for _, f := range feeds {
-		select {
-		case reply, ok := <-f.answer:
-			if answered = answered || ok; reply != nil {
-				refusal = reply
-			}
-		case <-ctx.Done():
+		reply, ok := f.await(ctx)
+		if answered = answered || ok; !ok {
 			f.link.Close()
 			sub.nudge()
+		} else if reply != nil {
+			refusal = reply
 		}
 	}
 	if !answered {
 		return failure("ERR no shard can be reached to subscribe")
 	}
 	return refusal
+}
+
+// await takes an answer that has come, even if another feed has used up the time.
+func (f *feed) await(ctx context.Context) (refusal []byte, answered bool) {
+	if len(f.answer) == 0 && !f.link.Failed() {
+		select {
+		case refusal, answered = <-f.answer:
+			return refusal, answered
+		case <-ctx.Done():
+		}
+	}
+	if len(f.answer) == 0 {
+		return nil, false
+	}
+	return <-f.answer, true
 }
 
 func (sub *subscriber) nudge() {
@@ -260,6 +276,7 @@ func (sub *subscriber) receive(f *feed, reply []byte) {
 	}
 	kind, isMessage := messageKinds[string(resp.Text(word))]
 	switch {
+	case !isMessage && sub.slotChanged(f, word, rest):
 	case resp.IsError(reply):
 		f.refusal = bytes.Clone(reply)
 	case resp.Is(resp.Text(word), "pong"):
@@ -270,16 +287,35 @@ func (sub *subscriber) receive(f *feed, reply []byte) {
 		}
 		f.refusal = nil
 	case isMessage:
-		topic, rest := resp.Cut(rest)
-		sub.writing.Lock()
-		wanted := sub.confirmed[kind][string(resp.Text(topic))]
-		sub.writing.Unlock()
-		if wanted && !internal(kind, topic, rest) {
-			f.messages.Data = append(f.messages.Data, reply...)
-			if sub.session.snapshot().protocol == resp.V3 {
-				f.messages.Data[len(f.messages.Data)-len(reply)] = '>'
-			}
+		if topic, rest := resp.Cut(rest); !internal(kind, topic, rest) {
+			sub.queue(f, kind, resp.Text(topic), reply)
 		}
+	}
+}
+
+func (sub *subscriber) queue(f *feed, kind topicKind, topic, message []byte) {
+	lead := byte('*')
+	if sub.session.snapshot().protocol == resp.V3 {
+		lead = '>'
+	}
+	sub.writing.Lock()
+	defer sub.writing.Unlock()
+	switch confirmed := sub.confirmed[kind][string(topic)]; {
+	case confirmed && sub.early == nil:
+		f.messages.Data = append(append(f.messages.Data, lead), message[1:]...)
+	case (confirmed || sub.joining[kind][string(topic)]) && sub.session.mayHold(int64(len(sub.early))):
+		sub.early = append(append(append(sub.early, f.messages.Data...), lead), message[1:]...)
+		f.messages.Reset()
+	}
+}
+
+// expect has messages on these topics kept until the client has been answered.
+func (sub *subscriber) expect(kind topicKind, names []string) {
+	sub.writing.Lock()
+	defer sub.writing.Unlock()
+	sub.joining[kind] = topics{}
+	for _, name := range names {
+		sub.joining[kind].set(name, true)
 	}
 }
 

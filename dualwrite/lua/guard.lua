@@ -1,6 +1,6 @@
 -- Stands in for the redis table in a client's script. Only the legacy keys that
 -- a script declares are brought under their own names, so any other would seem
--- to be missing.
+-- to be missing. ruled says that some database has a rule, and folding that this one has.
 local declared = {}
 for _, k in ipairs(KEYS) do declared[k] = true end
 
@@ -17,7 +17,8 @@ local function refusal(...)
   if name == 'swapdb' or name == 'migrate' or name == 'slowlog' or name == 'cluster' or name == 'latency' then
     return 'ERR hashfold does not let a script call ' .. name
   end
-  if folding and (name == 'keys' or name == 'scan' or name == 'randomkey' or name == 'select' or name == 'move') then
+  local leaves = name == 'select' or name == 'move' or name == 'copy' and #args > 4
+  if ruled and leaves or folding and (name == 'keys' or name == 'scan' or name == 'randomkey') then
     return 'ERR a script cannot call ' .. name .. ' while a rule folds keys'
   end
   local sorting, suspect = folding and (name == 'sort' or name == 'sort_ro'), false
