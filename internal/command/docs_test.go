@@ -82,7 +82,7 @@ func renderTables() string {
 		PubSub:      "Pub/sub",
 		Local:       "Answered by the proxy",
 		AnyShard:    "Sent to one healthy shard",
-		AllShards:   "Sent to every shard; the replies are merged",
+		AllShards:   "Served for the whole pool, as described above",
 	}
 	for kind := SplitGet; kind < Refused; kind++ {
 		row(labels[kind], func(s *Spec) bool { return s.Kind == kind })
