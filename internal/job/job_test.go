@@ -316,9 +316,11 @@ func TestSizeFindsItsAim(t *testing.T) {
 		busy   bool
 		want   int
 	}{{5 * time.Microsecond, false, 300}, {5 * time.Microsecond, true, 60}, {time.Millisecond, false, leastSize}, {0, false, mostSize}} {
+		var s sizer
 		size := 64
-		for range 30 {
-			size = resize(size, time.Duration(size)*c.perKey, c.busy)
+		for i := range 30 {
+			noise := time.Duration(i%3) * time.Millisecond
+			size = s.next(size, time.Duration(size)*c.perKey+noise, c.busy)
 		}
 		if size < c.want-2 || size > c.want {
 			t.Errorf("%+v: the size is %d", c, size)

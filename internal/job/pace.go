@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -18,15 +19,23 @@ const (
 	mostSize  = 4000
 )
 
-// resize returns the size that should follow a batch which held its server for
-// held. It moves by steps, since one slow batch may be chance.
-func resize(size int, held time.Duration, busy bool) int {
+// sizer fits batches to the time that they may hold a server.
+type sizer struct {
+	// costs are the last batches' nanoseconds per key. The least is believed: a
+	// wait for the processor or the network adds time, but holds no server.
+	costs []float64
+}
+
+// next returns the size that should follow a batch which took held.
+func (s *sizer) next(size int, held time.Duration, busy bool) int {
+	const remembered = 8
 	aim := idleHold
 	if busy {
 		aim = busyHold
 	}
-	factor := min(max(float64(aim)/float64(max(held, 1)), 0.75), 1.5)
-	return min(max(int(float64(size)*factor), leastSize), mostSize)
+	s.costs = append(s.costs[max(len(s.costs)-remembered+1, 0):], float64(max(held, 1))/float64(size))
+	fitting := min(float64(aim)/slices.Min(s.costs), 1.5*float64(size), mostSize)
+	return max(int(fitting), leastSize)
 }
 
 // throttle spreads a job's keys over time. Its lanes share it.

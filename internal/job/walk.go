@@ -31,6 +31,7 @@ type walker struct {
 	*run
 	shard string
 	size  int
+	sizer sizer
 	// checked is the epoch in which the shard's server was last identified.
 	checked *control.Epoch
 	// roundTrip is the part of a call's time that holds no server.
@@ -97,7 +98,7 @@ func (w *walker) step(ctx context.Context, ep *control.Epoch) error {
 	if b.Held == 0 {
 		b.Held = w.took
 	}
-	w.size = resize(b.Size, b.Held-w.roundTrip, w.busy())
+	w.size = w.sizer.next(b.Size, max(b.Held-w.roundTrip, b.Held/8), w.busy())
 	w.edit(func(p *progress) {
 		p.Lanes[i].At, p.Lanes[i].Done = b.Cursor, b.Cursor == 0
 		p.Lanes[i].Seen += int64(b.seen)

@@ -294,19 +294,32 @@ func TestCheckNamesADeniedCommand(t *testing.T) {
 	}
 }
 
+// serverSeconds returns the processor time that both servers have used.
+func (g *rig) serverSeconds() (total float64) {
+	for _, s := range []*redistest.Server{g.old, g.new} {
+		info := must(job.ReadInfo(g.t.Context(), s.Client(), "cpu"))
+		total += must(strconv.ParseFloat(info["used_cpu_user"], 64)) + must(strconv.ParseFloat(info["used_cpu_sys"], 64))
+	}
+	return total
+}
+
 // BenchmarkMove moves a shard's keys with a job, and with a bare pipelined loop.
 func BenchmarkMove(b *testing.B) {
 	const keys = 200000
 	run := func(name string, move func(*rig)) {
 		b.Run(name, func(b *testing.B) {
+			var spent float64
 			for b.Loop() {
 				b.StopTimer()
 				g := newRig(b)
 				lua(g.source, `for i = 1, %d do redis.call('SET', 'key:' .. i, '%x') end`, keys, rand.Uint64())
 				g.begin()
+				spent -= g.serverSeconds()
 				b.StartTimer()
 				move(g)
+				spent += g.serverSeconds()
 			}
+			b.ReportMetric(spent*1e6/float64(keys*b.N), "server-µs/key")
 			b.ReportMetric(float64(keys*b.N)/b.Elapsed().Seconds(), "keys/s")
 		})
 	}
