@@ -77,11 +77,17 @@ func (p *migratePool) stored(pattern, typ string) (n int) {
 	p.t.Helper()
 	for _, s := range p.servers {
 		c, seen := redistest.NewClient(p.t, s.Addr), map[string]bool{}
-		keys := c.ScanType(p.t.Context(), 0, pattern, 1000, typ).Iterator()
-		for keys.Next(p.t.Context()) {
-			seen[keys.Val()] = true
+		for cursor, more := uint64(0), true; more; more = cursor != 0 {
+			keys, next, err := c.ScanType(p.t.Context(), cursor, pattern, 1000, typ).Result()
+			if err != nil {
+				p.t.Fatal(err)
+			}
+			for _, key := range keys {
+				seen[key] = true
+			}
+			cursor = next
 		}
-		if err := errors.Join(keys.Err(), c.Ping(p.t.Context()).Err(), c.Close()); err != nil {
+		if err := errors.Join(c.Ping(p.t.Context()).Err(), c.Close()); err != nil {
 			p.t.Fatal(err)
 		}
 		n += len(seen)

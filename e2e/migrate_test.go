@@ -6,11 +6,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/migration"
+	"github.com/hashfold/hashfold/internal/job"
 	"github.com/hashfold/hashfold/internal/redistest"
 )
 
@@ -255,7 +257,36 @@ func TestMigrateSweep(t *testing.T) {
 	p.refused([]string{"sweep", "nothing", "--expired-by", "exp"}, "no key")
 }
 
-// Each step is cut short by killing the proxy, twice, and then run again.
+// interrupt kills the proxy during a step's checks or its change, and again
+// during its job if that had not begun. It reports whether a job was cut short.
+func (p *migratePool) interrupt(args []string, random *rand.Rand) bool {
+	unfinished := func() *job.Status {
+		if rules := migrateJSON[migration.Status](p, "migrate", "status").Rules; len(rules) > 0 {
+			return rules[0].Job
+		}
+		return nil
+	}
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		p.Run(args...)
+	}()
+	time.Sleep(time.Duration(random.IntN(40)) * time.Millisecond)
+	p.Restart()
+	<-ended
+	if delay := time.Duration(random.IntN(1500)) * time.Millisecond; unfinished() == nil {
+		p.MustRun(args...)
+		time.Sleep(delay)
+		p.Restart()
+	}
+	j := unfinished()
+	if j != nil {
+		p.Run("job", "resume", strconv.Itoa(j.ID), "--rate", "0") // it may have ended since
+	}
+	return j != nil
+}
+
+// Each step is cut short by killing the proxy, and then run again.
 func TestMigrateSurvivesKills(t *testing.T) {
 	for seed := range uint64(2) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -267,21 +298,8 @@ func TestMigrateSurvivesKills(t *testing.T) {
 			inMidJob := 0
 			take := func(verb string, want dualwrite.Phase, flags ...string) {
 				args := append([]string{"migrate", verb, migrateRule, "--yes"}, flags...)
-				// Early kills fall in the checks and the change, and later ones in the job.
-				for _, most := range []int{60, 500} {
-					ended := make(chan struct{})
-					go func() {
-						defer close(ended)
-						p.Run(append(args, "--rate", "12000", "--detach")...)
-					}()
-					time.Sleep(time.Duration(random.IntN(most)) * time.Millisecond)
-					p.Restart()
-					<-ended
-					for _, rule := range migrateJSON[migration.Status](p, "migrate", "status").Rules {
-						if rule.Job != nil {
-							inMidJob++
-						}
-					}
+				if p.interrupt(append(args, "--rate", "3000", "--detach"), random) {
+					inMidJob++
 				}
 				p.MustRun(args...)
 				if s := p.status(); s.Phase != want || s.Job != nil {

@@ -154,6 +154,20 @@ func TestRollbackInMidJob(t *testing.T) {
 	}
 }
 
+func TestProgressIgnoresTheKeysThatAJobAdds(t *testing.T) {
+	redistest.EachVersion(t, func(t *testing.T, v redistest.Version) {
+		t.Parallel()
+		p := open(t, redistest.Start(t, redistest.WithVersion(v)))
+		p.LoadUsers(2000)
+		p.take(users, "start", "verify", "cutover", "finish")
+		step, err := p.try(users, "rollback")
+		p.done(step, err)
+		if status, err := p.Jobs.Status(p.ctx, step.Job); err != nil || status.Seen < 1900 || status.Seen > 2100 {
+			t.Errorf("a walk of 2,000 hashes: %v, %+v", err, status)
+		}
+	})
+}
+
 func TestRollbackLeavesFieldsThatHaveNoKey(t *testing.T) {
 	t.Parallel()
 	p := open(t, redistest.Start(t))

@@ -51,11 +51,6 @@ end
 
 var (
 	compareKey = walk.NewScript(difference + `
-local function obstacle(p, k, h)
-  local at = key_expiry(p, k)
-  return at ~= -1 and not (sub(p, 3) == 'w' and at < 2^46 - 1) or call('PTTL', h) >= 0
-end
-
 local function step(p, k, h, f)
   local own, v = try('GET', k), try('HGET', h, f)
   if not own then return 'absent' end

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"math/bits"
 	"sync"
 
 	"github.com/hashfold/hashfold/dualwrite"
@@ -49,6 +50,14 @@ type Lanes struct {
 type lane struct {
 	cursor uint64 // the job's, when at was reached
 	at     Position
+	keys   int64 // the database's size when this proxy took up the lane
+}
+
+// passed is how many of a database's keys lie before a cursor. SCAN walks its
+// table in the order of the cursor's reversed bits, so unlike a count of the
+// keys returned, this is not thrown by the keys that a job adds.
+func (l lane) passed(cursor uint64) int {
+	return int(float64(bits.Reverse64(cursor)) / (1 << 64) * float64(l.keys))
 }
 
 // Batch gives visit the next page of b's lane, and a call for scripts on it.
@@ -63,7 +72,12 @@ func (l *Lanes) Batch(ctx context.Context, b *job.Batch, rule dualwrite.Rule, w 
 		if b.Cursor == firstPage {
 			at.Cursor = 0
 		}
+		var err error
+		if last.keys, err = b.Client.DBSize(ctx).Result(); err != nil {
+			return err
+		}
 	}
+	from := at
 	page, at, err := w.Step(ctx, b.Client, at, b.Size)
 	if err != nil {
 		return err
@@ -78,6 +92,13 @@ func (l *Lanes) Batch(ctx context.Context, b *job.Batch, rule dualwrite.Rule, w 
 			cursor = firstPage
 		}
 	}
+	switch {
+	case b.Epoch.Cluster() || len(from.Open) > 0: // a cluster's cursors also hold a slot
+	case at.Cursor == 0:
+		page.Seen = int(last.keys) - last.passed(from.Cursor)
+	default:
+		page.Seen = max(last.passed(at.Cursor)-last.passed(from.Cursor), 0)
+	}
 	b.Advance(cursor, page.Seen)
 	b.Worked, b.Held = max(len(page.Names), len(page.Fields)), call.Held
 
@@ -86,6 +107,6 @@ func (l *Lanes) Batch(ctx context.Context, b *job.Batch, rule dualwrite.Rule, w 
 	if l.shards == nil {
 		l.shards = map[string]lane{}
 	}
-	l.shards[shard] = lane{cursor, at}
+	l.shards[shard] = lane{cursor, at, last.keys}
 	return nil
 }
