@@ -43,7 +43,10 @@ func TestFrozenShard(t *testing.T) {
 	// This client would send 4 GiB if the proxy took it.
 	flood, set := redistest.Dial(t, p.Addr), redistest.Encode("SET", "{"+frozen+"}big", strings.Repeat("x", mib))
 	flood.Timeout = 500 * time.Millisecond
-	for i := 0; i < 4096 && time.Since(start) < 2*time.Second && flood.TryWrite(set) == nil; i++ {
+	for range 4096 {
+		if time.Since(start) > 2*time.Second || flood.TryWrite(set) != nil {
+			break
+		}
 	}
 	flood.Close()
 	newcomer := redistest.Dial(t, p.Addr)
