@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashfold/hashfold/internal/redisserver"
 	"github.com/hashfold/hashfold/internal/redistest"
@@ -38,8 +39,15 @@ func serveProcess(t *testing.T, ready string, args ...string) *redisserver.Proce
 		t.Fatal(err)
 	}
 	t.Cleanup(p.Kill)
-	if err := p.Await(t.Context(), func() bool { return strings.Contains(p.Log(), ready) }); err != nil {
-		t.Fatal(err)
+	// The demo's jobs make way for other work, so on a busy machine it outlasts p.Await.
+	for limit := time.After(9 * redistest.Timeout); !strings.Contains(p.Log(), ready); {
+		select {
+		case <-time.After(5 * time.Millisecond):
+		case <-p.Done():
+			t.Fatalf("hashfold %q ended:\n%s", args, p.Log())
+		case <-limit:
+			t.Fatalf("hashfold %q did not print %q:\n%s", args, ready, p.Log())
+		}
 	}
 	return p
 }
