@@ -3,13 +3,10 @@ package move
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hashfold/hashfold/internal/control"
-	"github.com/hashfold/hashfold/internal/keyspace"
 )
 
 // callTimeout bounds a round, or one piece of longer work.
@@ -155,53 +152,4 @@ func (r *route) bringBig(ctx context.Context, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return r.serve(ctx, []string{key})
-}
-
-// bringPins brings every key that shares a pin with one of keys. Prefixes are
-// pinned for scripts that use keys without declaring them, which could not
-// otherwise be brought in time.
-func (r *route) bringPins(ctx context.Context, keys []string) error {
-	rec := r.ep.Record()
-	for _, pin := range slices.Concat(rec.Routing.Pins, rec.From.Routing.Pins) {
-		if !slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, pin) }) {
-			continue
-		}
-		name := fmt.Sprint("pin ", r.way, pin)
-		if _, done := r.pins.Load(name); done {
-			continue
-		}
-		if _, err, _ := r.slow.Do(name, func() (any, error) { return nil, r.bringPin(ctx, pin) }); err != nil {
-			return err
-		}
-		r.pins.Store(name, true)
-	}
-	return nil
-}
-
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
-
-func (r *route) bringPin(ctx context.Context, pin string) error {
-	for cursor := uint64(0); ; {
-		if err := cmp.Or(ending(r.ep), r.reachable()); err != nil {
-			return err
-		}
-		keys, next, err := r.from.client.Scan(ctx, cursor, globEscaper.Replace(pin)+"*", 2000).Result()
-		if err != nil {
-			return r.from.fault(err)
-		}
-		if err := r.carryAll(ctx, leaving(r.ep, r.source, r.db, keys)[r.way], &haul{}); err != nil {
-			return err
-		}
-		if cursor = next; cursor == 0 {
-			break
-		}
-	}
-	// Keys that other movers took were not listed, so every ticket is voided.
-	if err := r.from.replicate(ctx); err != nil {
-		return err
-	}
-	if err := r.to.client.Unlink(ctx, keyspace.Tickets).Err(); err != nil {
-		return r.to.fault(err)
-	}
-	return nil
 }

@@ -14,12 +14,13 @@ import (
 type traffic struct {
 	ep      *control.Epoch
 	settled settled
-	// slow lets callers share the copy of a big key, or of a pin's keys.
-	slow singleflight.Group
-	pins sync.Map // the slow names of the pins whose keys have all arrived
+	// slow lets callers share the copy of a big key, or of a key's kin.
+	slow    singleflight.Group
+	brought sync.Map // the slow names of the globs whose keys have all arrived
 
 	mu     sync.RWMutex
 	routes map[way]*route
+	tags   map[string]bool // those to be brought whole
 }
 
 func (m *Mover) trafficOf(ep *control.Epoch) *traffic {
@@ -28,7 +29,7 @@ func (m *Mover) trafficOf(ep *control.Epoch) *traffic {
 		if t != nil && t.ep == ep {
 			return t
 		}
-		fresh := &traffic{ep: ep, routes: map[way]*route{}}
+		fresh := &traffic{ep: ep, routes: map[way]*route{}, tags: map[string]bool{}}
 		if m.current.CompareAndSwap(t, fresh) {
 			go func() {
 				<-ep.Done()
