@@ -63,7 +63,7 @@ func (s *session) ownInfo() map[string]string {
 	return map[string]string{
 		"redis_mode": "standalone", "server_mode": "standalone", "cluster_enabled": "0", "tcp_port": cmp.Or(port, "0"),
 		"role": "master", "connected_slaves": "0",
-		"connected_clients": fmt.Sprint(st.Clients.Load()), "blocked_clients": fmt.Sprint(st.Blocked.Load()),
+		"connected_clients":          fmt.Sprint(st.Clients.Load()),
 		"maxclients":                 strconv.Itoa(s.settings.Limits.MaxClients),
 		"total_connections_received": fmt.Sprint(st.Accepted.Load()), "rejected_connections": fmt.Sprint(st.Rejected.Load()),
 	}
@@ -148,6 +148,8 @@ func combine(title, name, a, b string) string {
 		return a
 	case name == "loading" || strings.HasSuffix(name, "_in_progress"):
 		x = max(x, y)
+	case name == "blocked_clients":
+		x += y
 	case name != "rdb_changes_since_last_save" && !slices.Contains([]string{"# Memory", "# Stats", "# CPU"}, title),
 		slices.ContainsFunc([]string{"ratio", "_perc", "avg_", "_per_call", "latest_", "pubsub", "total_system", "_running", "_active"}, contains):
 		return a

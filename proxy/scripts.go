@@ -126,8 +126,8 @@ func eachShard(ls *links, f func(ls *links, shard int)) {
 	all.Wait()
 }
 
-// guards reports whether r's script must be kept from keys that it could otherwise reach.
-func (b *batch) guards(r *request) bool { return b.rules != nil || b.session.role != config.Operator }
+// guards reports whether a script must be kept from keys that it could otherwise reach.
+func (b *batch) guards() bool { return b.rules != nil || b.session.role != config.Operator }
 
 func planScript(b *batch, r *request) {
 	shard, ok := b.route(r)
@@ -140,13 +140,13 @@ func planScript(b *batch, r *request) {
 	if !bySHA {
 		sc = server.scripts.add(r.Args[1])
 	} else if sc = server.findScript(r.Args[1]); sc == nil {
-		if r.reply = errNoScript; !b.guards(r) {
+		if r.reply = errNoScript; !b.guards() {
 			b.add(r, shard, &r.Command) // the shard may know it all the same
 		}
 		return
 	}
 	run, sent := sc.Script, &r.Command
-	if b.guards(r) {
+	if b.guards() {
 		run = sc.guard(b.rules, r.db)
 		sent = &dualwrite.Command{Request: resp.Request{Args: slices.Clone(r.Args)}, Spec: r.Spec, Keys: r.Keys}
 		if sent.Args[1] = []byte(run.SHA); !bySHA {

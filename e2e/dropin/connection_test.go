@@ -36,7 +36,7 @@ func TestPasswords(t *testing.T) {
 	p := start(t, "--password-file", file)
 	p.twin().oracle.is(ok, "CONFIG SET requirepass pw")
 	w := p.twin()
-	w.same("GET k; PING; MULTI; NOPE; HELLO 3 AUTH default no; AUTH no")
+	w.same("GET k; PING; MULTI; NOPE x; HELLO 3 AUTH default no; AUTH no")
 	w.fails("HELLO 3", "-NOAUTH")
 	w.sameBytes("AUTH pw\r\nGET k\r\n", 2)
 	w.same("AUTH no; GET k; RESET; GET k")

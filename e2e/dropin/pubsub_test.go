@@ -17,7 +17,7 @@ func TestSubscriptionsAreAsInRedis(t *testing.T) {
 		w.oracle.run("HELLO " + protocol)
 		w.same("UNSUBSCRIBE; PUNSUBSCRIBE x")
 		w.sameBytes("SUBSCRIBE a b a\r\nPSUBSCRIBE *\r\nSSUBSCRIBE a\r\n", 5)
-		w.same("PING; PING hello; GET k; NOPE")
+		w.same("PING; PING hello; GET k; NOPE x")
 		publisher.same("PUBLISH a 1; PUBLISH other 2; SPUBLISH a 3; SPUBLISH b 4; PUBSUB NUMSUB a c; PUBSUB NUMPAT; PUBSUB SHARDNUMSUB a")
 		publisher.sameSet("PUBSUB CHANNELS; PUBSUB SHARDCHANNELS")
 		w.sameBytes("", 4)

@@ -66,7 +66,7 @@ func TestLoadedScriptsReachOtherProxiesAndNewShards(t *testing.T) {
 }
 
 func TestScriptsOnLegacyKeys(t *testing.T) {
-	eachMode(t, func(t *testing.T, p *pool) {
+	eachMode(t, func(_ *testing.T, p *pool) {
 		w := p.twin()
 		for _, key := range p.spread("user:", ":n") {
 			w.same("SET " + key + " 41")
