@@ -40,9 +40,14 @@ func (b *batch) bring() error {
 	}
 	// Deleting a hash deletes its fields' strings, which must not stay behind.
 	for _, hash := range b.doomed {
-		fields, err := b.epoch.Client(b.epoch.Place(hash.Name), hash.Rule.DB).HKeys(b.session.server.ctx, string(hash.Name)).Result()
-		if err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE") {
-			return err
+		shard := b.epoch.Place(hash.Name)
+		fields, err := b.epoch.Client(shard, hash.Rule.DB).HKeys(b.session.server.ctx, string(hash.Name)).Result()
+		switch {
+		case err == nil || redis.HasErrorPrefix(err, "WRONGTYPE"):
+		case ended(b.epoch):
+			return control.ErrStale
+		default:
+			return fmt.Errorf("shard %s is unavailable: %w", b.epoch.Shard(shard).Name, err)
 		}
 		var keys [][]byte
 		for _, field := range fields {
