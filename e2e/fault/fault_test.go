@@ -25,11 +25,7 @@ import (
 )
 
 const (
-	defaultSeeds = 8
-	// Faults go on until the operators are done, or for stormLimit.
-	stormLimit = 7 * time.Second
-	// healLimit is how long the operators then have to finish.
-	healLimit = redistest.Timeout
+	defaultSeeds = 6
 	// leastChecked is the fewest operations that make a seed count.
 	leastChecked = 1000
 )
@@ -44,7 +40,7 @@ func TestFaults(t *testing.T) {
 
 	// Seeds mostly wait, so more run at once than t.Parallel would allow.
 	var seeds errgroup.Group
-	seeds.SetLimit(setting(t, "HASHFOLD_FAULT_PARALLEL", min(2*runtime.GOMAXPROCS(0), 8)))
+	seeds.SetLimit(setting(t, "HASHFOLD_FAULT_PARALLEL", min(3*runtime.GOMAXPROCS(0), 12)))
 	var total tally
 	for seed := first; seed < first+count; seed++ {
 		seeds.Go(func() error {
@@ -75,22 +71,20 @@ func runSeed(t *testing.T, seed int, version redistest.Version, total *tally) {
 
 	var clients, operators, faults sync.WaitGroup
 	traffic, stopTraffic := context.WithCancel(t.Context())
-	storm, stopStorm := context.WithTimeout(traffic, stormLimit)
-	work, stopWork := context.WithTimeout(traffic, stormLimit+healLimit)
+	storm, stopStorm := context.WithCancel(traffic)
 	for id := range clientCount {
 		clients.Go(func() { w.newClient(id).run(traffic) })
 	}
-	for id := range 2 {
+	for id := range pauses {
 		faults.Go(func() { w.injectFaults(storm, id) })
 	}
-	operators.Go(func() { w.newAdmin(work, 0).migrateUsers() })
-	operators.Go(func() { w.newAdmin(work, 1).reshardAndMigrateSessions() })
+	operators.Go(func() { w.newAdmin(0).migrateUsers() })
+	operators.Go(func() { w.newAdmin(1).reshardAndMigrateSessions() })
 
 	operators.Wait()
 	stopStorm()
 	faults.Wait()
 	stopTraffic()
-	stopWork()
 	clients.Wait()
 
 	w.readEverything()

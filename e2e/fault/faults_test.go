@@ -23,8 +23,6 @@ var errTaken = errors.New("the victim is taken")
 
 var faults = []fault{
 	{"kill", onProxy((*saboteur).kill)},
-	{"freeze", onProxy((*saboteur).freeze)},
-	{"stall", onProxy((*saboteur).stall)},
 	{"cut", onRelay(func(s *saboteur, r *redistest.Relay) { r.Cut(); s.hold(10, 200) })},
 	{"blackhole", onRelay((*saboteur).blackhole)},
 	{"delay", onRelay(func(s *saboteur, r *redistest.Relay) { r.Delay(s.millis(2, 25)); s.hold(200, 600) })},
@@ -33,6 +31,9 @@ var faults = []fault{
 	{"full", onServer((*saboteur).fill)},
 	{"script-flush", onServer((*saboteur).flushScripts)},
 }
+
+// Every seed has both pauses, one for each saboteur. They are what fences and tickets are for.
+var pauses = []fault{{"freeze", onProxy((*saboteur).freeze)}, {"stall", onProxy((*saboteur).stall)}}
 
 // Eviction excuses a lost key, so most seeds go without it.
 var eviction = fault{"eviction", onServer((*saboteur).evict)}
@@ -47,14 +48,21 @@ type saboteur struct {
 func (w *world) injectFaults(storm context.Context, id int) {
 	s := &saboteur{w, w.dice('f', id), storm}
 	// Each has a few kinds only, so that a seed meets those often.
-	var kinds []fault
-	for _, i := range s.Perm(len(faults))[:4] {
+	kinds := []fault{pauses[id]}
+	for _, i := range s.Perm(len(faults))[:3] {
 		kinds = append(kinds, faults[i])
 	}
 	if w.evicts {
-		kinds[0] = eviction
+		kinds[1] = eviction
 	}
-	for sleep(storm, s.millis(20, 500)) {
+	for {
+		select {
+		case <-w.licences:
+		case <-storm.Done():
+		}
+		if !sleep(storm, s.millis(0, 300)) {
+			return
+		}
 		f := pick(s.dice, kinds...)
 		start := w.now()
 		switch err := f.inject(s); {
@@ -125,13 +133,31 @@ func (s *saboteur) kill(p *proxy) error {
 	}
 }
 
-// freeze often lasts longer than a change waits for a silent proxy.
+// freeze lasts until the pool has changed behind the proxy's back, if that is
+// soon. The proxy then wakes to commands, and to a record that is out of date.
 func (s *saboteur) freeze(p *proxy) error {
 	if err := p.process().Freeze(); err != nil {
 		return err
 	}
-	s.hold(100, 1600)
+	soon, cancel := context.WithTimeout(s.storm, 2*time.Second)
+	defer cancel()
+	for before := s.recordVersion(); sleep(soon, 20*time.Millisecond); {
+		if s.recordVersion() > before {
+			s.outcomes.add("changes behind a frozen proxy", 1)
+			break
+		}
+	}
+	s.hold(20, 200)
 	return p.process().Thaw()
+}
+
+// recordVersion returns the latest version that any server has.
+func (s *saboteur) recordVersion() (version int) {
+	for _, shard := range s.shards {
+		rev, _ := shard.server.Client().HGet(s.t.Context(), keyspace.Control, "rev").Int() // 0 if it is down
+		version = max(version, rev/2)
+	}
+	return version
 }
 
 // stall freezes a proxy while replies are slow, so that it is likely to stop

@@ -2,6 +2,7 @@ package fault
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -29,11 +30,10 @@ type admin struct {
 	ctx context.Context
 	// plan makes the choices that should not depend on how often a step is repeated.
 	plan, luck dice
-	stuck      bool
 }
 
-func (w *world) newAdmin(ctx context.Context, id int) *admin {
-	return &admin{world: w, ctx: operator.WithConsent(ctx), plan: w.dice('p', id), luck: w.dice('l', id)}
+func (w *world) newAdmin(id int) *admin {
+	return &admin{world: w, ctx: operator.WithConsent(w.work), plan: w.dice('p', id), luck: w.dice('l', id)}
 }
 
 // stage is how far a migration goes.
@@ -84,6 +84,16 @@ func (a *admin) request(rule dualwrite.Rule) migration.Request {
 	return migration.Request{Target: migration.TargetOf(rule), Rate: a.rate()}
 }
 
+// tempt lets faults loose on the step that follows.
+func (a *admin) tempt() {
+	for range faultsPerStep {
+		select {
+		case a.licences <- struct{}{}:
+		default:
+		}
+	}
+}
+
 func (a *admin) migrate(rule dualwrite.Rule, goal stage) {
 	started := insist[migration.Started](a, migration.VerbStart, migration.StartRequest{Rule: rule, Rate: a.rate()})
 	if goal == begun {
@@ -95,13 +105,15 @@ func (a *admin) migrate(rule dualwrite.Rule, goal stage) {
 		return
 	}
 	cutover := migration.CutoverRequest{Request: a.request(rule)}
+	a.verify(rule)
 	a.until("cutover", func() error {
-		// Eviction can take the record of the last verify.
-		a.verify(rule)
 		_, err := call[migration.Step](a, migration.VerbCutover, cutover)
+		if a.evicts && refused(err, "has not been verified") {
+			a.verify(rule) // its verdict was evicted
+		}
 		return err
 	})
-	if a.done("cutover", rule.Template); rule.Template == usersRule && !a.stuck {
+	if a.done("cutover", rule.Template); rule.Template == usersRule && !a.t.Failed() {
 		a.names.open.Store(true)
 		sleep(a.ctx, a.plan.millis(100, 400))
 	}
@@ -121,11 +133,11 @@ func (a *admin) verify(rule dualwrite.Rule) {
 	request := migration.VerifyRequest{Request: migration.Request{Target: migration.TargetOf(rule)}, Repair: a.evicts}
 	result := a.await(insist[migration.Step](a, migration.VerbVerify, request).Job)
 	if n := result.Counts[verify.Differences]; n > 0 {
-		a.giveUp("verify found %d differences: %q", n, result.Notes)
+		a.t.Errorf("verify found %d differences: %q", n, result.Notes)
 	}
 	for _, status := range insist[migration.Status](a, migration.VerbStatus, migration.StatusRequest{Target: request.Target}).Rules {
 		if status.Differences > 0 {
-			a.giveUp("%d commands found that the two copies of a key differ", status.Differences)
+			a.t.Errorf("%d commands found that the two copies of a key differ", status.Differences)
 		}
 	}
 	a.done("verify", rule.Template)
@@ -146,6 +158,7 @@ func (a *admin) reshard(verb string, s *shard) bool {
 		request.Addr = s.relay.Addr
 	}
 	var id int
+	a.tempt()
 	a.until(verb, func() error {
 		response, err := call[reshard.Response](a, "shard."+verb, request)
 		if id = response.Job; refused(err, "there is no shard named") {
@@ -157,6 +170,7 @@ func (a *admin) reshard(verb string, s *shard) bool {
 		sleep(a.ctx, a.plan.millis(0, 200))
 		_, _ = call[job.Status](a, "job.cancel", job.Request{ID: id}) // it may be too late, or be lost
 	}
+	a.tempt()
 	a.await(id)
 	var member bool
 	a.until("shard list", func() error {
@@ -191,20 +205,21 @@ func (a *admin) await(id int) (status job.Status) {
 		return err
 	})
 	if status.State == job.Failed {
-		a.giveUp("job %d (%s) failed: %s", id, status.Title, status.Reason)
+		a.t.Errorf("job %d (%s) failed: %s", id, status.Title, status.Reason)
 	}
 	return status
 }
 
-// until repeats try until it succeeds. An operator who runs out of time is stuck for good.
+// until repeats try until it succeeds, or the seed has failed.
 func (a *admin) until(what string, try func() error) {
-	for last := ""; !a.stuck; {
+	a.watchdog.Reset(stepLimit)
+	for last := ""; !a.t.Failed(); {
 		err := try()
 		switch {
-		case err == nil || a.stuck:
+		case err == nil || a.t.Failed():
 			return
 		case !sleep(a.ctx, 30*time.Millisecond):
-			a.giveUp("%s did not succeed after the faults had ended: %s", what, last)
+			a.t.Errorf("%s did not succeed, though all had healed: %s", what, last)
 		case err.Error() != last:
 			last = err.Error()
 			a.event("%s: %s", what, strings.ReplaceAll(last, "\n", " "))
@@ -212,13 +227,8 @@ func (a *admin) until(what string, try func() error) {
 	}
 }
 
-func (a *admin) giveUp(format string, args ...any) {
-	a.stuck = true
-	a.t.Errorf(format, args...)
-}
-
 func (a *admin) done(step, subject string) {
-	if !a.stuck {
+	if !a.t.Failed() {
 		a.steps.add(step, 1)
 		a.event("done: %s %s", step, subject)
 	}
@@ -245,11 +255,14 @@ func call[Response, Request any](a *admin, verb string, request Request) (Respon
 }
 
 func insist[Response, Request any](a *admin, verb string, request Request) (response Response) {
+	a.tempt()
 	a.until(verb, func() (err error) {
-		response, err = call[Response](a, verb, request)
+		if response, err = call[Response](a, verb, request); err == nil {
+			text, _ := json.Marshal(request) // it has just been sent as JSON
+			a.event("taken: %s %s", verb, text)
+		}
 		return err
 	})
-	a.event("taken: %s %+v", verb, request)
 	return response
 }
 

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"context"
 	"fmt"
 	"os/exec"
 	"strings"
@@ -17,6 +18,9 @@ import (
 const (
 	proxyCount  = 3
 	serverCount = 4 // the last starts outside the pool
+
+	faultsPerStep = 2
+	stepLimit     = 3 * redistest.Timeout
 )
 
 // world is one seed's processes and what is known of them.
@@ -33,6 +37,13 @@ type world struct {
 	shards  []*shard
 	proxies []*proxy
 	names   hashNames
+	// licences has a token for each fault that may be injected. Operators add some
+	// with each step, so every step meets faults, and then a healed pool, however
+	// slow the machine is.
+	licences chan struct{}
+	// watchdog ends work if neither operator gets anywhere for stepLimit.
+	work     context.Context
+	watchdog *time.Timer
 
 	outcomes, faults, steps tally
 
@@ -62,6 +73,10 @@ type proxy struct {
 
 func newWorld(t *testing.T, seed int, version redistest.Version) *world {
 	w := &world{t: t, seed: seed, version: version, start: time.Now(), histories: map[key][]*operation{}}
+	w.licences = make(chan struct{}, 2*faultsPerStep)
+	work, stopWork := context.WithCancel(t.Context())
+	w.work, w.watchdog = work, time.AfterFunc(stepLimit, stopWork)
+	t.Cleanup(func() { w.watchdog.Stop() })
 	d := w.dice('w', 0)
 	w.routing, w.evicts = pick(d, "slots", "consistent", "modulo"), d.oneIn(4)
 	flags := []string{"--routing", w.routing}
