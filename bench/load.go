@@ -67,7 +67,11 @@ func (c command) drive(l *lab, t *target, n int) (outcome, error) {
 	}
 	// In whole batches, since the last pipelines would go beyond n uncounted.
 	clients, pipeline := cmp.Or(c.clients, clientCount), cmp.Or(c.pipeline, 1)
-	n = max(1, n/(clients*pipeline)) * clients * pipeline
+	batches := max(1, n/(clients*pipeline))
+	if t.tls != nil {
+		batches = max(batches, 2000) // redis-benchmark's clock includes the handshakes
+	}
+	n = batches * clients * pipeline
 	host, port, _ := net.SplitHostPort(t.addr)
 	args := []string{"--csv", "--precision", "3", "-h", host, "-p", port, "-n", strconv.Itoa(n), "-c", strconv.Itoa(clients),
 		"-P", strconv.Itoa(pipeline), "-r", strconv.Itoa(cmp.Or(c.keys, keyspace))}
