@@ -17,6 +17,7 @@ import (
 
 const (
 	clientCount = 2 * proxyCount
+	identities  = clientCount + 2 // each saboteur has a client too
 	// Clients use the first activeIDs. The rest are left to the jobs until the end.
 	activeIDs, allIDs = 24, 40
 	// Clients crowd around one id and move on to the next after dwell, so they
@@ -44,11 +45,15 @@ func (w *world) newClient(id int) *client {
 // dial prefers the client's own proxy.
 func (c *client) dial() bool {
 	for i := 0; c.conn == nil && i < proxyCount; i++ {
-		if socket, err := net.DialTimeout("tcp", c.proxies[(c.id+i)%proxyCount].addr, redistest.Timeout); err == nil {
-			c.conn = redistest.NewConn(c.t, socket)
-		}
+		c.dialTo(c.proxies[(c.id+i)%proxyCount])
 	}
 	return c.conn != nil
+}
+
+func (c *client) dialTo(p *proxy) {
+	if socket, err := net.DialTimeout("tcp", p.addr, redistest.Timeout); err == nil {
+		c.conn = redistest.NewConn(c.t, socket)
+	}
 }
 
 func (c *client) hangUp() {
@@ -105,7 +110,7 @@ func (c *client) pickID() int {
 // fresh returns a number that no other write uses, and that counting does not reach.
 func (c *client) fresh() string {
 	c.written++
-	return strconv.Itoa((c.written*clientCount + c.id) * 100_000)
+	return strconv.Itoa((c.written*identities + c.id) * 100_000)
 }
 
 func (c *client) checkAndSet() {
@@ -205,14 +210,7 @@ func allKeys() (keys []key) {
 func (w *world) load() {
 	var commands []command
 	for i, k := range allKeys() {
-		switch text := strconv.Itoa(i + 1); {
-		case k.field == queue:
-			commands = append(commands, write(k, push(text), "RPUSH", k.name(), text))
-		case k.field == token:
-			commands = append(commands, write(k, set(value{text, true}), "SET", k.name(), text, "EX", lifetime))
-		default:
-			commands = append(commands, write(k, set(value{text: text}), "SET", k.name(), text))
-		}
+		commands = append(commands, create(k, strconv.Itoa(i+1)))
 	}
 	w.newClient(0).sendUntilServed(commands)
 }

@@ -82,6 +82,17 @@ func transaction(k key, e effect, requests ...[]string) command {
 	return c
 }
 
+// create gives a missing key a value.
+func create(k key, text string) command {
+	switch k.field {
+	case queue:
+		return write(k, push(text), "RPUSH", k.name(), text)
+	case token:
+		return write(k, set(value{text, true}), "SET", k.name(), text, "EX", lifetime)
+	}
+	return write(k, set(value{text: text}), "SET", k.name(), text)
+}
+
 // readAll returns the command that shows a key's whole value.
 func readAll(k key) command {
 	if k.field == queue {

@@ -32,9 +32,6 @@ var faults = []fault{
 	{"script-flush", onServer((*saboteur).flushScripts)},
 }
 
-// Every seed has both pauses, one for each saboteur. They are what fences and tickets are for.
-var pauses = []fault{{"freeze", onProxy((*saboteur).freeze)}, {"stall", onProxy((*saboteur).stall)}}
-
 // Eviction excuses a lost key, so most seeds go without it.
 var eviction = fault{"eviction", onServer((*saboteur).evict)}
 
@@ -42,18 +39,19 @@ var eviction = fault{"eviction", onServer((*saboteur).evict)}
 type saboteur struct {
 	*world
 	dice
-	storm context.Context
+	storm  context.Context
+	client *client
 }
 
 func (w *world) injectFaults(storm context.Context, id int) {
-	s := &saboteur{w, w.dice('f', id), storm}
+	s := &saboteur{w, w.dice('f', id), storm, w.newClient(clientCount + id)}
 	// Each has a few kinds only, so that a seed meets those often.
-	kinds := []fault{pauses[id]}
+	kinds := []fault{pauses[id], pauses[id]}
 	for _, i := range s.Perm(len(faults))[:3] {
 		kinds = append(kinds, faults[i])
 	}
 	if w.evicts {
-		kinds[1] = eviction
+		kinds[2] = eviction
 	}
 	for {
 		select {
@@ -131,53 +129,6 @@ func (s *saboteur) kill(p *proxy) error {
 			return err
 		}
 	}
-}
-
-// freeze lasts until the pool has changed behind the proxy's back, if that is
-// soon. The proxy then wakes to commands, and to a record that is out of date.
-func (s *saboteur) freeze(p *proxy) error {
-	if err := p.process().Freeze(); err != nil {
-		return err
-	}
-	soon, cancel := context.WithTimeout(s.storm, 2*time.Second)
-	defer cancel()
-	for before := s.recordVersion(); sleep(soon, 20*time.Millisecond); {
-		if s.recordVersion() > before {
-			s.outcomes.add("changes behind a frozen proxy", 1)
-			break
-		}
-	}
-	s.hold(20, 200)
-	return p.process().Thaw()
-}
-
-// recordVersion returns the latest version that any server has.
-func (s *saboteur) recordVersion() (version int) {
-	for _, shard := range s.shards {
-		rev, _ := shard.server.Client().HGet(s.t.Context(), keyspace.Control, "rev").Int() // 0 if it is down
-		version = max(version, rev/2)
-	}
-	return version
-}
-
-// stall freezes a proxy while replies are slow, so that it is likely to stop
-// between two steps of its work. The others then carry on at full speed.
-func (s *saboteur) stall(p *proxy) error {
-	var slowed []*shard
-	for _, victim := range s.shards {
-		if victim.relayFault.TryLock() {
-			victim.relay.Delay(15 * time.Millisecond)
-			slowed = append(slowed, victim)
-		}
-	}
-	s.hold(30, 120)
-	err := p.process().Freeze()
-	for _, victim := range slowed {
-		victim.relay.Heal()
-		victim.relayFault.Unlock()
-	}
-	s.hold(100, 1200)
-	return errors.Join(err, p.process().Thaw())
 }
 
 // blackhole either delivers late what it held, or loses it.

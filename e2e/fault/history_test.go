@@ -47,7 +47,7 @@ type operation struct {
 
 type state struct {
 	value
-	turns [clientCount]int32
+	turns [identities]int32
 }
 
 var model = (&porcupine.NondeterministicModel{
