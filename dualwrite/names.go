@@ -11,15 +11,11 @@ import (
 // luaNames holds the scripts that know one database's rules. They are for
 // work that meets keys which the proxy never saw.
 type luaNames struct {
-	guard, list, random, deleteHash string
+	functions, list, random, deleteHash string
 }
 
-// sandbox closes the other ways by which a script could reach the real redis table.
-const sandbox = "local server, _G = redis, setmetatable({redis = redis, server = redis, getfenv = false, load = false, loadstring = false}, " +
-	"{__index = _G, __metatable = false}) _G._G = _G local getfenv, load, loadstring; "
-
-// These serve a database without rules: in a pool that has none, and in one that has some elsewhere.
-var noRules, rulesElsewhere = newLuaNames(nil, 0), newLuaNames([]*Mapping{{}}, -1)
+// noRules serves a database that has only reserved keys to hide.
+var noRules = newLuaNames(nil, 0)
 
 // newLuaNames starts each script with three functions. reserved(name) and
 // legacy(name) say what a name is. around(name), for a hash, returns the text
@@ -39,8 +35,7 @@ func newLuaNames(all []*Mapping, db int) *luaNames {
 		"local function legacy(name) %s return false end ",
 		len(keyspace.Prefix), luaString(keyspace.Prefix), &around, &legacy)
 	return &luaNames{
-		guard: fmt.Sprintf("local redis = (function(real) local ruled, folding = %t, %t %s%s end)(redis) %s",
-			len(all) > 0, legacy.Len() > 0, names, lua("guard"), sandbox),
+		functions:  names,
 		list:       names + "local globs = {" + globs.String() + "} " + lua("list"),
 		random:     names + lua("random"),
 		deleteHash: names + lua("delete_hash"),
@@ -48,11 +43,8 @@ func newLuaNames(all []*Mapping, db int) *luaNames {
 }
 
 func (rs *Rules) lua(db int) *luaNames {
-	switch {
-	case rs == nil:
+	if !rs.In(db) {
 		return noRules
-	case !rs.In(db):
-		return rulesElsewhere
 	}
 	return rs.names[db]
 }

@@ -224,6 +224,19 @@ func TestReshardPinsServeUndeclaredKeys(t *testing.T) {
 	c.Expect(":43\r\n", script...)
 }
 
+func TestReshardTagsServeUndeclaredKeys(t *testing.T) {
+	f := startReshardFleet(t, 1)
+	f.fill(3000)
+	c := redistest.Dial(t, f.b.Addr)
+	c.Expect("+OK\r\n", "SET", "{a}:hidden", "41")
+	f.detach(f.a, "shard", "add", "new="+f.spares[0].Addr, "--rate", "1")
+	// Nothing shows that this script reaches further, so it is stopped when it does.
+	if reply := c.Do("EVAL", "return redis.call('INCR', ARGV[1])", "1", "{a}:", "{a}:hidden"); !strings.Contains(reply, "may be moving") {
+		t.Errorf("got %q", reply)
+	}
+	c.Expect(":42\r\n", "EVAL", "return redis.call('INCR', KEYS[1] .. 'hidden')", "1", "{a}:")
+}
+
 func TestReshardFlushInMidMove(t *testing.T) {
 	f := startReshardFleet(t, 2)
 	f.fill(3000)

@@ -93,7 +93,7 @@ func planCall(b *batch, r *request) {
 	switch b.links.scripting(shard); {
 	case keyspace.Reserved(r.Args[1]):
 		r.reply = errNoFunction
-	case b.rules != nil:
+	case b.rules != nil || b.epoch.Moving() || b.untrusted():
 		b.planGuardedCall(r, shard)
 	default:
 		b.add(r, shard, &r.Command)
@@ -156,7 +156,7 @@ func findFunction(libraries []redis.Library, name []byte) (code string, f *redis
 var errNoFunction = failure("ERR Function not found")
 
 // planGuardedCall runs a function as a script, because only a script can be
-// kept from the legacy keys that it does not declare.
+// kept from the folded or moving keys that it does not declare.
 func (b *batch) planGuardedCall(r *request, shard int) {
 	code, f := findFunction(b.libraries, r.Args[1])
 	for restored := false; f == nil; restored = true {
@@ -172,7 +172,11 @@ func (b *batch) planGuardedCall(r *request, shard int) {
 			return
 		}
 	}
-	args := append(words(strings.Replace(r.Spec.Name, "fcall", "eval", 1), b.rules.Guard(r.db, asScript(code, f))), r.Args[2:]...)
+	guard, ok := b.guard(r, strings.Contains(code, ".."))
+	if !ok {
+		return
+	}
+	args := append(words(strings.Replace(r.Spec.Name, "fcall", "eval", 1), guard.Wrap(asScript(code, f))), r.Args[2:]...)
 	sent := &dualwrite.Command{Request: resp.Request{Args: args}, Spec: r.Spec, Keys: r.Keys}
 	b.addAs(r, b.laneFor(shard, sent), &r.Command, sent)
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/hashfold/hashfold/dualwrite"
-	"github.com/hashfold/hashfold/internal/config"
 	"github.com/hashfold/hashfold/internal/control"
 	"github.com/hashfold/hashfold/internal/keyspace"
 	"github.com/hashfold/hashfold/internal/resp"
@@ -32,27 +31,6 @@ func init() {
 }
 
 var errNoScript = failure("NOSCRIPT No matching script. Please use EVAL.")
-
-// script is a client's script.
-type script struct {
-	*resp.Script
-	guarded atomic.Pointer[guardedScript]
-}
-
-type guardedScript struct {
-	*resp.Script
-	rules *dualwrite.Rules
-	db    int
-}
-
-func (sc *script) guard(rules *dualwrite.Rules, db int) *resp.Script {
-	g := sc.guarded.Load()
-	if g == nil || g.rules != rules || g.db != db {
-		g = &guardedScript{resp.NewScript(rules.Guard(db, sc.Body)), rules, db}
-		sc.guarded.Store(g)
-	}
-	return g.Script
-}
 
 // scriptCache holds the scripts that clients have sent, so that any shard can
 // be given them. It is safe for concurrent use.
@@ -126,9 +104,6 @@ func eachShard(ls *links, f func(ls *links, shard int)) {
 	all.Wait()
 }
 
-// guards reports whether a script must be kept from keys that it could otherwise reach.
-func (b *batch) guards() bool { return b.rules != nil || b.session.role != config.Operator }
-
 func planScript(b *batch, r *request) {
 	shard, ok := b.route(r)
 	if !ok {
@@ -146,8 +121,12 @@ func planScript(b *batch, r *request) {
 		return
 	}
 	run, sent := sc.Script, &r.Command
-	if b.guards() {
-		run = sc.guard(b.rules, r.db)
+	if b.untrusted() || b.guards() && !sc.declares() {
+		guard, ok := b.guard(r, strings.Contains(sc.Body, ".."))
+		if !ok {
+			return
+		}
+		run = sc.under(guard, b.epoch)
 		sent = &dualwrite.Command{Request: resp.Request{Args: slices.Clone(r.Args)}, Spec: r.Spec, Keys: r.Keys}
 		if sent.Args[1] = []byte(run.SHA); !bySHA {
 			sent.Args[1] = []byte(run.Body)

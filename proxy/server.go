@@ -31,6 +31,8 @@ type Options struct {
 	Pool *control.Pool
 	// Bring moves keys to their new shard while the epoch is moving.
 	Bring func(ctx context.Context, ep *control.Epoch, db int, keys [][]byte) error
+	// BringKin does so for the keys that share a pin or a tag with key, and says whether it could.
+	BringKin func(ctx context.Context, ep *control.Epoch, db int, key []byte, scan bool) (bool, error)
 	// Operate answers an operator's command.
 	Operate func(ctx context.Context, verb string, request []byte) ([]byte, error)
 	Stats   *stats.Stats

@@ -223,7 +223,8 @@ func (s *session) process() error {
 		s.work = workspaces.Get().(*workspace)
 	}
 	s.serving.Store(true)
-	for s.unblocked() && !s.quitting && !s.killed.Load() && !s.paused() && s.step() {
+	for more := true; more; {
+		more = s.unblocked() && !s.quitting && !s.killed.Load() && !s.paused() && s.step()
 	}
 	s.serving.Store(false)
 	s.flush()

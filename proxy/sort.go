@@ -58,6 +58,5 @@ func (b *batch) together(prefix []byte) bool {
 		}
 		pinned = pinned || bytes.HasPrefix(prefix, []byte(pin))
 	}
-	braces := routing.Scheme != router.Ketama && routing.Scheme != router.Modula || routing.HashTag == "{}"
-	return pinned || braces && len(router.Tag(prefix)) < len(prefix)
+	return pinned || routing.Delimiters() == "{}" && len(router.Tag(prefix)) < len(prefix)
 }

@@ -146,3 +146,11 @@ func (s Spec) checkShards() error {
 	}
 	return nil
 }
+
+// Delimiters returns the two bytes that enclose a hash tag, or "" if whole keys are hashed.
+func (s Spec) Delimiters() string {
+	if s.Scheme == Ketama || s.Scheme == Modula {
+		return s.HashTag
+	}
+	return "{}"
+}

@@ -1,39 +1,56 @@
--- Stands in for the redis table in a client's script. Only the legacy keys that
--- a script declares are brought under their own names, so any other would seem
--- to be missing. ruled says that some database has a rule, and folding that this one has.
-local declared = {}
+-- Stands in for the redis table in a client's script, and refuses the keys that
+-- the script would not find where it runs. guard.go sets what it reads.
+local declared, families = {}
 for _, k in ipairs(KEYS) do declared[k] = true end
 
-local function hidden(name)
-  if type(name) ~= 'string' and type(name) ~= 'number' then return false end
-  name = tostring(name)
-  if legacy(name) then return not declared[name] end
-  return reserved(name) or around(name) ~= nil
+-- Routing keeps the keys of a family together.
+local function family(name)
+  for _, pin in ipairs(pins) do
+    if string.sub(name, 1, #pin) == pin then return 'p' .. pin end
+  end
+  return 't' .. (tag and match(name, tag) or name)
 end
 
-local function refusal(...)
-  local args = {...}
-  local name = string.lower(tostring(args[1]))
-  if name == 'swapdb' or name == 'migrate' or name == 'slowlog' or name == 'cluster' or name == 'latency' then
-    return 'ERR hashfold does not let a script call ' .. name
+local function near(name)
+  if reach ~= 'kin' then return reach == 'all' end
+  if not families then
+    families = {}
+    for _, k in ipairs(KEYS) do families[family(k)] = true end
   end
-  local leaves = name == 'select' or name == 'move' or name == 'copy' and #args > 4
-  if ruled and leaves or folding and (name == 'keys' or name == 'scan' or name == 'randomkey') then
-    return 'ERR a script cannot call ' .. name .. ' while a rule folds keys'
+  return families[family(name)]
+end
+
+local function objection(k)
+  if declared[k] then return elseif reserved(k) then return 'hashfold keeps for itself' end
+  if legacy(k) or around(k) then return 'a rule folds: pass legacy keys in KEYS' end
+  if near(k) then return elseif reach == 'declared' then return 'may be moving: pass it in KEYS' end
+  return 'may be on another shard: pass it in KEYS, or give it the {tag} or --pin prefix of a key there'
+end
+
+local function among(list, name) return string.find(list, ' ' .. name .. ' ', 1, true) end
+
+local function refusal(name, key, ...)
+  name = string.lower(tostring(name))
+  if not among(several, name) and (key == nil or not objection(tostring(key))) then return end
+  local args, sorts = {key, ...}, name == 'sort' or name == 'sort_ro'
+  local leaves = name == 'select' or name == 'move' or name == 'copy' and #args > 3
+  if among(banned, name) or leaves and (ruled or reach == 'declared') then
+    return 'ERR hashfold does not let a script call ' .. name .. ' here'
   end
-  local sorting, suspect = folding and (name == 'sort' or name == 'sort_ro'), false
-  for i = 2, #args do
-    if sorting and i > 2 and string.find(tostring(args[i]), '*', 1, true) then
-      return 'ERR a script cannot use SORT patterns while a rule folds keys'
+  local lists, within = among(listing, name), reach == 'all'
+  for i, arg in ipairs(args) do
+    local fixed = match(tostring(arg), '^([^*]*)%*')
+    if fixed and sorts and i > 1 and (folding or not near(fixed)) then
+      return 'ERR a script cannot use a SORT pattern that could name folded keys, or keys on another shard'
     end
-    suspect = suspect or hidden(args[i])
+    within = within or fixed and near(fixed)
   end
-  if not suspect then return end
-  for _, k in ipairs(real.pcall('COMMAND', 'GETKEYS', ...)) do
-    if hidden(k) then
-      local why = reserved(k) and 'which hashfold keeps for itself' or 'which a rule folds: pass legacy keys in KEYS'
-      return 'ERR the script uses ' .. string.gsub(k, '%c', '?') .. ', ' .. why
-    end
+  if lists and (folding and name ~= 'dbsize' or not within) then
+    return 'ERR a script cannot call ' .. name .. ' on folded keys, or on several shards'
+  end
+  for _, k in ipairs(key ~= nil and real.pcall('COMMAND', 'GETKEYS', name, key, ...) or {}) do
+    local why = name ~= 'spublish' and objection(k)
+    if why then return 'ERR the script uses ' .. string.gsub(k, '%c', '?') .. ', which ' .. why end
   end
 end
 

@@ -86,10 +86,11 @@ func TestScriptsOnLegacyKeys(t *testing.T) {
 		w.same("SET user:1:n 1")
 		w.fails("EVAL redis.call('set','user:1:n',2) 0", "user:1:n", "KEYS")
 		w.fails("EVAL _G._G.redis.call('set','user:1:n',2) 0", "user:1:n", "KEYS")
-		w.fails("EVAL redis.call('keys','*') 0", "while a rule folds keys")
+		w.fails("EVAL redis.call('keys','*') 0", "on folded keys")
 		w.fails("EVAL redis.call('del','__hashfold__:control') 0", "keeps for itself")
-		w.same("GET user:1:n; SELECT 1; EVAL redis.call('keys','*') 0")
-		w.fails("EVAL redis.call('select',0)redis.call('set','user:1:n',2) 0", "while a rule folds keys")
+		w.same("GET user:1:n; SELECT 1")
+		w.fails("EVAL redis.call('get','elsewhere') 1 here", "may be on another shard")
+		w.fails("EVAL redis.call('select',0)redis.call('set','user:1:n',2) 0", "call select")
 	})
 }
 

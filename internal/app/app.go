@@ -98,7 +98,7 @@ func (a *App) assemble(s *settings) {
 	a.Migrator.Register(&verbs)
 
 	a.proxy = proxy.New(proxy.Options{
-		Pool: a.pool, Bring: mover.Bring, Operate: verbs.Operate,
+		Pool: a.pool, Bring: mover.Bring, BringKin: mover.BringKin, Operate: verbs.Operate,
 		Stats: a.stats, Tally: &a.tally, Log: a.log, Version: a.version, Settings: s.proxy,
 	})
 }

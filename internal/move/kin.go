@@ -27,7 +27,7 @@ func (m *Mover) BringKin(ctx context.Context, ep *control.Epoch, db int, key []b
 		return true, nil
 	}
 	tag := router.Tag(key)
-	if len(tag) == len(key) || routing.HashTag != "" && routing.HashTag != "{}" {
+	if len(tag) == len(key) || routing.Delimiters() != "{}" {
 		return false, nil
 	}
 	r, glob := m.trafficOf(ep).route(w), "*{"+keyspace.Escape(string(tag))+"}*"

@@ -1,0 +1,98 @@
+package dualwrite
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashfold/hashfold/internal/command"
+)
+
+// Reach is which keys a script may use without declaring them, besides the rules' limits.
+type Reach string
+
+// The reaches.
+const (
+	ReachAll      Reach = "all"      // there is one shard
+	ReachKin      Reach = "kin"      // those that share a pin or a tag with a declared key
+	ReachDeclared Reach = "declared" // none, since they may be moving
+)
+
+// Guard keeps a client's script from keys that it would not find, or must not touch.
+type Guard struct {
+	Rules *Rules
+	DB    int
+	Reach Reach
+	// Pins and Tag, a tag's two delimiters or none, are the routing's.
+	Pins []string
+	Tag  string
+	// Sandbox closes the other ways to the real redis table, where they could do harm.
+	Sandbox bool
+}
+
+const (
+	sandbox = "local _G = setmetatable({redis = redis, server = redis, getfenv = false, load = false, loadstring = false}, " +
+		"{__index = _G, __metatable = false}) _G._G = _G local getfenv, load, loadstring; "
+
+	banned  = " swapdb migrate slowlog cluster latency "
+	listing = " keys scan randomkey dbsize flushdb flushall "
+)
+
+// several lists the commands for which it is not enough to look at the first argument.
+var several = func() string {
+	names := []string{"select", "move"}
+	for _, spec := range command.All() {
+		name, _, _ := strings.Cut(spec.Name, "|")
+		if spec.Kind < command.Script && !spec.Single() && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return " " + strings.Join(names, " ") + banned + listing[1:]
+}()
+
+var guardSource = lua("guard")
+
+// Wrap returns the script with the guard before it. Its lines keep their numbers.
+func (g Guard) Wrap(body string) string {
+	pins := slices.SortedFunc(slices.Values(g.Pins), func(a, b string) int { return len(b) - len(a) })
+	for i, pin := range pins {
+		pins[i] = luaString(pin)
+	}
+	tag := "nil"
+	if g.Tag != "" {
+		first, last := luaLiteral(g.Tag[:1]), luaLiteral(g.Tag[1:])
+		tag = luaString("^[^" + first + "]*" + first + "([^" + last + "]+)" + last)
+	}
+	guard := fmt.Sprintf("local redis = (function(real, ruled, folding, reach, pins, tag, several, banned, listing) %s%s end)"+
+		"(redis, %t, %t, %q, {%s}, %s, %q, %q, %q) local server = redis; ", g.Rules.lua(g.DB).functions, guardSource,
+		g.Rules != nil, g.Rules.In(g.DB), g.Reach, strings.Join(pins, ","), tag, several, banned, listing)
+	if g.Sandbox {
+		guard += sandbox
+	}
+	if !strings.HasPrefix(body, "#!") {
+		return guard + body
+	}
+	if shebang, rest, ok := strings.Cut(body, "\n"); ok {
+		return shebang + "\n" + guard + rest
+	}
+	return body
+}
+
+var (
+	declaredCall = regexp.MustCompile(`\b(?:redis|server)\.p?call\(\s*['"](\w+)['"]\s*,\s*KEYS\[\w+\]\s*[,)]`)
+	harmless     = regexp.MustCompile(`\b(?:redis|server)\.(?:error_reply|status_reply|sha1hex|log|LOG_\w+|setresp|replicate_commands)\b|#KEYS\b|\bKEYS\[\w+\]\s*(?:==|[^\s=,]|$)`)
+	suspect      = regexp.MustCompile(`\b(?:redis|server|KEYS|_G|getfenv|load|loadstring)\b`)
+)
+
+// Declares reports whether a script plainly uses only the keys that it is
+// given, one to a call. Such a script needs no guard.
+func Declares(body string) bool {
+	body = declaredCall.ReplaceAllStringFunc(body, func(call string) string {
+		if spec := command.Lookup([]byte(declaredCall.FindStringSubmatch(call)[1])); spec == nil || !spec.Single() || spec.Name == "move" {
+			return call
+		}
+		return " "
+	})
+	return !suspect.MatchString(harmless.ReplaceAllStringFunc(body, func(found string) string { return " " + found[len(found)-1:] }))
+}

@@ -1,0 +1,68 @@
+package proxy
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashfold/hashfold/dualwrite"
+	"github.com/hashfold/hashfold/internal/config"
+	"github.com/hashfold/hashfold/internal/control"
+	"github.com/hashfold/hashfold/internal/resp"
+)
+
+// script is a client's script. It is safe for concurrent use.
+type script struct {
+	*resp.Script
+	examine sync.Once
+	plain   bool
+	guarded atomic.Pointer[guardedScript] // the latest
+}
+
+type guardedScript struct {
+	*resp.Script
+	epoch *control.Epoch
+	guard dualwrite.Guard
+}
+
+func (sc *script) declares() bool {
+	sc.examine.Do(func() { sc.plain = dualwrite.Declares(sc.Body) })
+	return sc.plain
+}
+
+func (sc *script) under(guard dualwrite.Guard, ep *control.Epoch) *resp.Script {
+	g := sc.guarded.Load()
+	if g == nil || g.epoch != ep || g.guard.DB != guard.DB || g.guard.Reach != guard.Reach || g.guard.Sandbox != guard.Sandbox {
+		g = &guardedScript{resp.NewScript(guard.Wrap(sc.Body)), ep, guard}
+		sc.guarded.Store(g)
+	}
+	return g.Script
+}
+
+func (b *batch) untrusted() bool { return b.session.role != config.Operator }
+
+// sharded reports whether a script could miss a key unnoticed. A cluster's nodes notice by themselves.
+func (b *batch) sharded() bool { return b.epoch.NumShards() > 1 && !b.epoch.Cluster() }
+
+// guards reports whether a script could reach keys that it must not.
+func (b *batch) guards() bool { return b.rules != nil || b.untrusted() || b.sharded() }
+
+// guard returns the guard for r's script, or false if r has been refused.
+// builds says that the script seems to make up names.
+func (b *batch) guard(r *request, builds bool) (g dualwrite.Guard, ok bool) {
+	routing, server := &b.epoch.Record().Routing, b.session.server
+	g = dualwrite.Guard{Rules: b.rules, DB: r.db, Reach: dualwrite.ReachAll, Pins: routing.Pins, Tag: routing.Delimiters(), Sandbox: b.untrusted() || b.rules != nil}
+	if b.sharded() {
+		g.Reach = dualwrite.ReachKin
+	}
+	for i := 0; i < len(r.Keys) && b.epoch.Moving(); i++ {
+		whole, err := server.options.BringKin(server.ctx, b.epoch, r.db, r.Keys[i].Name, builds)
+		if b.stale = b.stale || control.Stale(err); err != nil {
+			b.refuse(r, "ERR cannot bring the script's keys to their new shard: "+err.Error())
+			return g, false
+		}
+		if !whole {
+			g.Reach = dualwrite.ReachDeclared
+		}
+	}
+	return g, true
+}
