@@ -3,6 +3,7 @@ package fault
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
@@ -15,8 +16,17 @@ import (
 var pauses = []fault{{"freeze", onProxy((*saboteur).freeze)}, {"stall", onProxy((*saboteur).stall)}}
 
 // freeze lasts until the pool has changed behind the proxy's back, if that is
-// soon. The proxy then wakes to commands, and to a record that is out of date.
+// soon. Some keys are then used through another proxy, and this one wakes to
+// commands on the same keys, with a record that is out of date.
 func (s *saboteur) freeze(p *proxy) error {
+	c := s.client
+	defer c.hangUp()
+	if c.dialTo(p); c.conn == nil {
+		return errors.New("the proxy accepts no connections")
+	}
+	c.send(s.assorted(s.someKeys())...) // so that it has links open
+	toSleeper := c.conn
+	c.conn = nil
 	if err := p.process().Freeze(); err != nil {
 		return err
 	}
@@ -24,8 +34,26 @@ func (s *saboteur) freeze(p *proxy) error {
 	if s.await(2*time.Second, func() bool { return s.latestRecord().Version > before }) {
 		s.outcomes.add("changes behind a frozen proxy", 1)
 	}
-	s.hold(20, 200)
-	return p.process().Thaw()
+	keys := s.someKeys()
+	s.sendAround(p, s.assorted(keys))
+
+	thawed := make(chan error, 1)
+	time.AfterFunc(10*time.Millisecond, func() { thawed <- p.process().Thaw() })
+	if c.conn = toSleeper; c.conn != nil {
+		c.send(s.assorted(keys)...)
+	}
+	return <-thawed
+}
+
+func (s *saboteur) someKeys() []key {
+	return slices.Concat(keysOf(s.IntN(activeIDs)), keysOf(s.IntN(activeIDs)), keysOf(s.IntN(activeIDs)))
+}
+
+func (s *saboteur) assorted(keys []key) (commands []command) {
+	for _, k := range keys {
+		commands = append(commands, onKey(s.client.dice, k, s.client.fresh()))
+	}
+	return commands
 }
 
 // stall freezes a proxy that may have read some keys on their old shard, and
