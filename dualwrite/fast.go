@@ -163,11 +163,12 @@ func (w *Writer) sealSets() {
 	w.eval(setScript, 2*len(w.sets), 1+2*len(w.sets))
 	adopted := "0"
 	for _, p := range w.sets {
-		w.Out.Bulk(p.key.Name)
-		w.Out.Bulk(p.key.Home)
-		if p.key.Rule.Adopt {
+		if w.Out.Bulk(p.key.Name); p.key.Rule.Adopt {
 			adopted = "1"
 		}
+	}
+	for _, p := range w.sets {
+		w.Out.Bulk(p.key.Home)
 	}
 	w.Out.Word(adopted)
 	for _, p := range w.sets {

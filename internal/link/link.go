@@ -28,6 +28,8 @@ const (
 	maxKnown = 4096
 	// maxIdle is the most that an empty buffer keeps.
 	maxIdle = 4 << 20
+	// fullWrite is the size at which a write gains little by waiting for more.
+	fullWrite = 64 << 10
 )
 
 // ErrClosed is the failure of a link that its owner closed.
@@ -131,7 +133,7 @@ func (l *Link) watch(reads uint32, silent int) {
 }
 
 // Submit queues a call. If it returns true the caller must call Flush soon;
-// otherwise another caller will.
+// otherwise that has been seen to.
 func (l *Link) Submit(c *Call) (flush bool) {
 	l.mu.Lock()
 	if l.err != nil {
@@ -140,7 +142,7 @@ func (l *Link) Submit(c *Call) (flush bool) {
 		c.finish(Unsent)
 		return false
 	}
-	flush = len(l.waiting) == 0 || c.Borrows()
+	flush = len(l.waiting) == 0
 	if l.group >= 0 && (!c.Atomic || c.Alone || l.out.Count+c.Count > maxGroup) {
 		l.endGroup()
 	}
@@ -164,8 +166,12 @@ func (l *Link) Submit(c *Call) (flush bool) {
 	if c.Atomic && c.Alone {
 		l.endGroup()
 	}
+	full := c.Borrows() || len(l.out.Data) >= fullWrite
 	l.mu.Unlock()
-	return flush
+	if full {
+		l.Flush()
+	}
+	return flush && !full
 }
 
 // load sends the scripts that c runs. A NOSCRIPT among the steps of a rewritten

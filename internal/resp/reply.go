@@ -2,6 +2,7 @@ package resp
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 )
 
@@ -28,8 +29,8 @@ func (s *Scanner) Bulk() int { return s.skip }
 func (s *Scanner) Scan(in []byte) (n int, done bool, err error) {
 	due := s.due
 	if s.Between() {
-		if len(in) >= 5 && string(in[:5]) == OK {
-			return 5, true, nil
+		if n := shortValue(in); n > 0 {
+			return n, true, nil
 		}
 		due = 1
 	}
@@ -54,6 +55,10 @@ func (s *Scanner) Scan(in []byte) (n int, done bool, err error) {
 		}
 		if n == len(in) {
 			break
+		}
+		if size := shortValue(in[n:]); size > 0 {
+			n, due = n+size, due-1
+			continue
 		}
 		kind := in[n]
 		if isLine[kind] {
@@ -89,6 +94,29 @@ func (s *Scanner) Scan(in []byte) (n int, done bool, err error) {
 		*s = Scanner{due: due}
 	}
 	return n, false, nil
+}
+
+// shortValue returns the length of an OK, a null or a string of under 100 bytes,
+// if in starts with a whole one. Nearly all values are such.
+func shortValue(in []byte) int {
+	if len(in) < 5 {
+		return 0
+	}
+	n := 0
+	switch head := binary.LittleEndian.Uint32(in); {
+	case head == '+'|'O'<<8|'K'<<16|'\r'<<24, head == '$'|'-'<<8|'1'<<16|'\r'<<24:
+		if in[4] == '\n' {
+			return 5
+		}
+	case in[0] == '$':
+		if size, next, ok := shortLength(in, 1); ok {
+			n = next + size + 2
+		}
+	}
+	if n > len(in) {
+		return 0
+	}
+	return n
 }
 
 var isLine = [256]bool{'+': true, '-': true, ':': true, '_': true, '#': true, ',': true, '(': true}

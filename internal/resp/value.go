@@ -54,10 +54,8 @@ func Inside(reply []byte) []byte { return reply[bytes.IndexByte(reply, '\n')+1:]
 
 // Cut splits the first value from a run of them.
 func Cut(values []byte) (first, rest []byte) {
-	if values[0] == '$' {
-		if size, next, ok := shortLength(values, 1); ok {
-			return values[:next+size+2], values[next+size+2:]
-		}
+	if n := shortValue(values); n > 0 {
+		return values[:n], values[n:]
 	}
 	var s Scanner
 	n, _, _ := s.Scan(values)
