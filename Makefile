@@ -25,7 +25,7 @@ clients/node_modules: clients/package.json
 	touch $@
 
 soak:
-	HASHFOLD_FAULT_SEEDS=200 go test -timeout 0 -run TestFaults ./e2e/fault
+	HASHFOLD_FAULT_SEEDS=200 go test -v -count=1 -timeout 0 -run TestFaults ./e2e/fault
 
 # Runs each fuzz target for FUZZTIME. go test can fuzz only one at a time.
 fuzz:
