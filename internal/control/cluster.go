@@ -16,6 +16,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/endpoint"
 	"github.com/hashfold/hashfold/router"
 )
@@ -217,7 +218,7 @@ func (c *cluster) call(ctx context.Context, key string, args ...any) (cmd *redis
 		case !refused(err, "TRYAGAIN"):
 			return cmd
 		}
-		if !sleep(ctx, backoff(start)) {
+		if !clock.Sleep(ctx, backoff(start)) {
 			return cmd
 		}
 	}

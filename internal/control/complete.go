@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/hashfold/hashfold/internal/clock"
 )
 
 // deference is how long a proxy that cannot reach every shard leaves a promotion
@@ -64,7 +66,7 @@ func (p *Pool) complete(doc *document, since time.Time) error {
 		return err
 	}
 	if doc.Pending.promotes() && len(fenced) < len(members) && time.Since(since) < deference {
-		sleep(ctx, pollEvery)
+		clock.Sleep(ctx, pollEvery)
 		return p.complete(doc, since)
 	}
 	failure := p.act(ctx, doc, fenced)

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/hashfold/hashfold/internal/clock"
 )
 
 // Both waits only bound the pause. Safety comes from the kill that ends them.
@@ -53,7 +55,7 @@ func (n *node) fence(ctx context.Context, version uint64, since time.Time) error
 		if err := n.kill(ctx, doomed); err != nil || !waiting {
 			return err
 		}
-		if !sleep(ctx, backoff(since)) {
+		if !clock.Sleep(ctx, backoff(since)) {
 			return context.Cause(ctx)
 		}
 	}

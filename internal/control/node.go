@@ -117,18 +117,6 @@ func (n *node) do(ctx context.Context, args ...any) *redis.Cmd {
 
 func (n *node) call(ctx context.Context, _ string, args ...any) *redis.Cmd { return n.do(ctx, args...) }
 
-// info returns the fields of one section of INFO.
-func (n *node) info(ctx context.Context, section string) (map[string]string, error) {
-	text, err := n.do(ctx, "INFO", section).Text()
-	fields := map[string]string{}
-	for line := range strings.Lines(text) {
-		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
-			fields[name] = value
-		}
-	}
-	return fields, err
-}
-
 // refused reports whether err is an error reply that starts with one of the
 // prefixes, or any error reply if there are none.
 func refused(err error, prefixes ...string) bool {
@@ -169,16 +157,6 @@ func all[T fmt.Stringer](items []T, f func(int, T) error) error {
 		}
 	}
 	return nil
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 // backoff returns how long to wait between polls for something that usually

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/endpoint"
 	"github.com/hashfold/hashfold/internal/keyspace"
 )
@@ -68,14 +68,14 @@ type position struct {
 }
 
 func (n *node) position(ctx context.Context) (position, error) {
-	info, err := n.info(ctx, "replication")
+	text, err := n.do(ctx, "INFO", "replication").Text()
 	if err != nil {
 		return position{}, fmt.Errorf("%s: %w", n.Addr, err)
 	}
-	offset, _ := strconv.ParseInt(info["master_repl_offset"], 10, 64)
+	info := endpoint.ParseInfo(text)
 	return position{
 		master: info["role"] == "master", linked: info["master_link_status"] == "up",
-		stream: info["master_replid"], parent: info["master_replid2"], offset: offset,
+		stream: info["master_replid"], parent: info["master_replid2"], offset: info.Int("master_repl_offset"),
 	}, nil
 }
 
@@ -109,7 +109,7 @@ func (p *Pool) promote(ctx context.Context, doc *document, fenced []*node) error
 	if err != nil {
 		return err
 	}
-	for start := time.Now(); time.Since(start) < catchUpTimeout && sleep(ctx, backoff(start)); {
+	for start := time.Now(); time.Since(start) < catchUpTimeout && clock.Sleep(ctx, backoff(start)); {
 		at, err := heir.position(ctx)
 		switch {
 		case err != nil:

@@ -191,18 +191,6 @@ func (s *State) Delete(ctx context.Context, fields ...string) error {
 	return nil
 }
 
-// CompareAndSet stores value if the field holds old, and reports whether it did.
-func (s *State) CompareAndSet(ctx context.Context, field, old, value string) (bool, error) {
-	matched := false
-	_, err := s.Update(ctx, field, func(held string) (string, error) {
-		if matched = held == old; matched {
-			return value, nil
-		}
-		return held, nil
-	})
-	return matched && err == nil, err
-}
-
 // Incr adds to a counter, and returns its new value.
 func (s *State) Incr(ctx context.Context, field string, by int64) (n int64, err error) {
 	_, err = s.Update(ctx, field, func(held string) (_ string, err error) {

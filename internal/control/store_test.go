@@ -161,8 +161,8 @@ func TestState(t *testing.T) {
 		}
 		return err
 	})...))
-	equal(t, "first lease", must(a.CompareAndSet(ctx, "job:1:lease", "", "a:1")), true)
-	equal(t, "second lease", must(b.CompareAndSet(ctx, "job:1:lease", "", "b:1")), false)
+	check(t, a.Set(ctx, "job:1:lease", "a:1"))
+	equal(t, "lease", must(b.Get(ctx, "job:1:lease")), "a:1")
 	check(t, a.Set(ctx, "job:2:cursor", "x"))
 	check(t, a.Set(ctx, "other", "x"))
 	check(t, b.Delete(ctx, "job:2:cursor", "absent"))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/endpoint"
 )
 
@@ -65,7 +66,7 @@ func (n *node) leavingMaster(master string) {
 func (n *node) awaitMaster(ctx context.Context) {
 	for start := time.Now(); ; {
 		until := n.heldUntil.Load()
-		if until == nil || time.Now().After(*until) || !sleep(ctx, backoff(start)) {
+		if until == nil || time.Now().After(*until) || !clock.Sleep(ctx, backoff(start)) {
 			return
 		}
 	}
@@ -80,7 +81,7 @@ func (n *node) watch(ctx context.Context) {
 		bell, err := n.dial(ctx, endpoint.Options{Name: n.pool.bellName()})
 		if err != nil {
 			n.report(ctx, err)
-			sleep(ctx, pollEvery)
+			clock.Sleep(ctx, pollEvery)
 			continue
 		}
 		n.listen(ctx, bell)
@@ -88,7 +89,7 @@ func (n *node) watch(ctx context.Context) {
 		if n.up() {
 			_ = n.pool.reconcile(ctx, n.pool.keeperOf(n)) // the next bell reports any fault
 		}
-		sleep(ctx, refreshGap-time.Since(start))
+		clock.Sleep(ctx, refreshGap-time.Since(start))
 	}
 }
 
@@ -156,7 +157,7 @@ func (p *Pool) upKeepers() []keeper {
 // there it also polls.
 func (p *Pool) serveRefreshes() {
 	var poll <-chan time.Time
-	for sleep(p.ctx, refreshGap) {
+	for clock.Sleep(p.ctx, refreshGap) {
 		if p.cluster != nil {
 			poll = time.After(pollEvery)
 		}
@@ -193,7 +194,7 @@ func (p *Pool) awaitCommits() {
 			if doc.rev() != rev {
 				rev, since, wait = doc.rev(), time.Now(), takeOverAfter
 			}
-			if !sleep(p.ctx, backoff(since)) {
+			if !clock.Sleep(p.ctx, backoff(since)) {
 				return
 			}
 			if time.Since(since) > wait {
@@ -223,7 +224,7 @@ func (p *Pool) takeOver(doc *document, since time.Time) {
 
 // tidy does the upkeep that can wait.
 func (p *Pool) tidy() {
-	for sleep(p.ctx, refreshGap) {
+	for clock.Sleep(p.ctx, refreshGap) {
 		select {
 		case <-p.ctx.Done():
 			return

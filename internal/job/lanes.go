@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/control"
+	"github.com/hashfold/hashfold/internal/endpoint"
 	"github.com/hashfold/hashfold/internal/keyspace"
 )
 
@@ -83,42 +84,17 @@ func Inside(ctx context.Context, pool *control.Pool, f func(*control.Epoch) erro
 		if err == nil || ctx.Err() != nil || !control.Stale(err) {
 			return err
 		}
-		sleep(ctx, time.Millisecond) // a shard can know of a change before this proxy does
+		clock.Sleep(ctx, time.Millisecond) // a shard can know of a change before this proxy does
 	}
 }
 
-// Info is a section of a server's INFO.
-type Info map[string]string
-
 // ReadInfo asks a server for one section of INFO.
-func ReadInfo(ctx context.Context, c *redis.Client, section string) (Info, error) {
+func ReadInfo(ctx context.Context, c *redis.Client, section string) (endpoint.Info, error) {
 	text, err := c.Info(ctx, section).Result()
 	if err != nil {
 		return nil, err
 	}
-	info := Info{}
-	for line := range strings.Lines(text) {
-		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
-			info[name] = value
-		}
-	}
-	return info, nil
-}
-
-// Int returns a number, or 0 if the server gave none.
-func (i Info) Int(name string) int64 {
-	n, _ := strconv.ParseInt(i[name], 10, 64)
-	return n
-}
-
-// Part returns one value from a line such as "db0:keys=1,expires=0".
-func (i Info) Part(name, part string) string {
-	for pair := range strings.SplitSeq(i[name], ",") {
-		if value, ok := strings.CutPrefix(pair, part+"="); ok {
-			return value
-		}
-	}
-	return ""
+	return endpoint.ParseInfo(text), nil
 }
 
 func withoutReserved(keys []string) []string {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/control"
 	"github.com/hashfold/hashfold/internal/operator"
 )
@@ -152,7 +153,7 @@ func (r *Runner) Pause(ctx context.Context, id int) error {
 	if err := r.order(ctx, id, func(o *orders) { o.Paused = true }); err != nil {
 		return err
 	}
-	for start := time.Now(); time.Since(start) < r.options.Lease && sleep(ctx, beat/4); {
+	for start := time.Now(); time.Since(start) < r.options.Lease && clock.Sleep(ctx, beat/4); {
 		text, err := r.pool.State().Get(ctx, progressField(id))
 		if p := decode[progress](text); err != nil || p.Halted || p.Last {
 			break

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/hashfold/hashfold/internal/clock"
 )
 
 // How long one batch should hold a server. Beside clients, a lane also rests
@@ -76,21 +78,9 @@ func (t *throttle) pay(ctx context.Context, n int) {
 	}
 	until := t.free
 	t.mu.Unlock()
-	for same := n > 0; same && time.Now().Before(until) && sleep(ctx, min(time.Until(until), beat)); {
+	for same := n > 0; same && time.Now().Before(until) && clock.Sleep(ctx, min(time.Until(until), beat)); {
 		t.mu.Lock()
 		same = t.rate == rate
 		t.mu.Unlock()
-	}
-}
-
-// sleep reports whether ctx outlasted d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/control"
 )
 
@@ -46,7 +47,7 @@ func (r *run) run(ctx context.Context) {
 		_ = r.save(ctx, "") // otherwise the lease runs out
 	}()
 	for r.readOrders(ctx) != nil {
-		if !sleep(ctx, beat) {
+		if !clock.Sleep(ctx, beat) {
 			return
 		}
 	}
@@ -205,7 +206,7 @@ func (r *run) inside(ctx context.Context, f func(context.Context, *control.Epoch
 func (r *run) persist(ctx context.Context, who string, step func() error) error {
 	for delay := 20 * time.Millisecond; ; delay = min(2*delay, time.Second) {
 		for !r.begin() {
-			if !sleep(ctx, beat/4) {
+			if !clock.Sleep(ctx, beat/4) {
 				return ctx.Err()
 			}
 		}
@@ -230,7 +231,7 @@ func (r *run) persist(ctx context.Context, who string, step func() error) error 
 		if !known {
 			r.options.Log.Info("a job waits", "job", r.job.ID, "reason", err)
 		}
-		sleep(ctx, delay)
+		clock.Sleep(ctx, delay)
 	}
 }
 
@@ -264,7 +265,7 @@ func (r *run) snapshot() progress {
 // heartbeat keeps the lease and takes orders, until the job is no longer this run's.
 func (r *run) heartbeat(ctx context.Context) {
 	last, _ := r.snapshot().count()
-	for at, speed := time.Now(), 0.0; sleep(ctx, beat); at = time.Now() {
+	for at, speed := time.Now(), 0.0; clock.Sleep(ctx, beat); at = time.Now() {
 		_ = r.readOrders(ctx) // the last ones stand
 		r.edit(func(p *progress) {
 			seen, _ := p.count()

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/control"
 )
 
@@ -100,7 +101,7 @@ func (r *Runner) Run(ctx context.Context) {
 		if errors.Is(err, control.ErrClosed) {
 			return
 		} else if err != nil {
-			sleep(ctx, beat)
+			clock.Sleep(ctx, beat)
 			continue
 		}
 		ep.Leave(0)

@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/control"
 )
 
@@ -52,7 +53,7 @@ func (w *walker) walk(ctx context.Context) error {
 		}
 		w.throttle.pay(ctx, w.worked)
 		if w.busy() {
-			sleep(ctx, min(busyRest*w.took, mostRest))
+			clock.Sleep(ctx, min(busyRest*w.took, mostRest))
 		}
 	}
 }

@@ -193,7 +193,7 @@ func (s service) caughtUp(ctx context.Context, heir control.Shard) error {
 	if i < 0 || rec.Shards[i] == heir {
 		return nil // End says so
 	}
-	var infos [2]job.Info
+	var infos [2]endpoint.Info
 	for side, text := range []string{rec.Shards[i].Addr, heir.Addr} {
 		addr, err := endpoint.Parse(text)
 		if err != nil {
