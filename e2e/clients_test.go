@@ -108,11 +108,7 @@ func goRedisKeys(t *testing.T, r *redis.Client) {
 		t.Error(ttl)
 	}
 
-	var listed []string
-	for iter := r.Scan(ctx, 0, "user:*", 7).Iterator(); iter.Next(ctx); {
-		listed = append(listed, iter.Val())
-	}
-	slices.Sort(listed)
+	listed := slices.Sorted(r.Scan(ctx, 0, "user:*", 7).Iterator().Vals(ctx))
 	if diff := cmp.Diff(keys, slices.Compact(listed)); diff != "" {
 		t.Errorf("SCAN (-want +got):\n%s", diff)
 	}

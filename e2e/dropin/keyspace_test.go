@@ -13,16 +13,13 @@ import (
 )
 
 // scan returns the names from a whole scan, sorted. go-redis takes only cursors that fit 64 bits.
-func scan(t *testing.T, addr, pattern, kind string) (names []string) {
+func scan(t *testing.T, addr, pattern, kind string) []string {
 	t.Helper()
 	it := redistest.NewClient(t, addr).ScanType(t.Context(), 0, pattern, 7, kind).Iterator()
-	for it.Next(t.Context()) {
-		names = append(names, it.Val())
-	}
+	names := slices.Sorted(it.Vals(t.Context()))
 	if err := it.Err(); err != nil {
 		t.Fatal(err)
 	}
-	slices.Sort(names)
 	return names
 }
 

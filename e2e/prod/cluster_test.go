@@ -148,11 +148,8 @@ func TestClusterSlotMigration(t *testing.T) {
 		subscriber.Expect(redistest.Encode("pong", ""), "PING")
 		contains(t, here.Client().Info(ctx, "errorstats").Val()+there.Client().Info(ctx, "errorstats").Val(), "_MOVED", "_ASK", "_TRYAGAIN")
 
-		var got []string
-		for keys := p.Client().Scan(ctx, 0, "spread:*", 7).Iterator(); keys.Next(ctx); {
-			got = append(got, keys.Val())
-		}
-		if slices.Sort(got); !slices.Equal(slices.Compact(got), want) {
+		got := slices.Sorted(p.Client().Scan(ctx, 0, "spread:*", 7).Iterator().Vals(ctx))
+		if !slices.Equal(slices.Compact(got), want) {
 			t.Errorf("SCAN gave %d of %d keys", len(got), len(want))
 		}
 		contains(t, blocked.Do("RENAME", "spread:1", "spread:2"), "CROSSSLOT", "different slots")
