@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"runtime"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -50,6 +49,7 @@ type batch struct {
 	args      [][]byte
 	commands  []dualwrite.Command
 	arena     []byte
+	unflushed []*link.Link
 	grouping
 }
 
@@ -70,7 +70,6 @@ type lane struct {
 	err    error // why there is no link
 	shard  int
 	homeDB int // the link's
-	flush  bool
 
 	parts, failures int
 }
@@ -247,19 +246,15 @@ func (b *batch) send(lanes []*lane) {
 		return
 	}
 	b.waiter.Expect(calls)
-	flush := false
 	for _, l := range lanes {
-		l.flush = l.link != nil && l.call.Count > 0 && l.link.Submit(&l.call)
-		flush = flush || l.flush
-	}
-	if flush {
-		// Other sessions that have input get to join these writes.
-		runtime.Gosched()
-		for _, l := range lanes {
-			if l.flush {
-				l.link.Flush()
-			}
+		if l.link != nil && l.call.Count > 0 && l.link.Submit(&l.call) {
+			b.unflushed = append(b.unflushed, l.link)
 		}
+	}
+	if len(b.unflushed) > 0 {
+		b.session.gatherer.Flush(b.unflushed)
+		clear(b.unflushed)
+		b.unflushed = b.unflushed[:0]
 	}
 	b.waiter.Wait()
 }

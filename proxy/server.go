@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,6 +24,7 @@ import (
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/internal/config"
 	"github.com/hashfold/hashfold/internal/control"
+	"github.com/hashfold/hashfold/internal/link"
 	"github.com/hashfold/hashfold/internal/stats"
 )
 
@@ -65,6 +67,8 @@ type Server struct {
 	draining atomic.Bool
 	running  sync.WaitGroup // sessions
 
+	gatherers []*link.Gatherer // one for each stripe; Serve sets them
+
 	backends backends
 	outage   outage
 	scripts  scriptCache
@@ -92,6 +96,14 @@ func (s *Server) Serve(ln net.Listener) error {
 		_ = ln.Close()
 	}
 	s.mu.Unlock()
+	for range stripes {
+		g, err := link.NewGatherer(max(1, runtime.GOMAXPROCS(0)/int(stripes)))
+		if err != nil {
+			return err
+		}
+		context.AfterFunc(s.ctx, g.Close)
+		s.gatherers = append(s.gatherers, g)
+	}
 	go s.closeIdle()
 	handle := func(c redcon.Conn, _ redcon.Command) {
 		s.serve(c.NetConn().(*accepted).Conn)
@@ -166,6 +178,7 @@ func (s *Server) admit(c *session) (refusal string) {
 	}
 	s.lastID++
 	c.id, s.sessions[s.lastID] = s.lastID, c
+	c.gatherer = s.gatherers[c.id%stripes]
 	s.running.Add(1)
 	s.stats.Accepted.Add(1)
 	s.stats.Clients.Add(1)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashfold/hashfold/internal/command"
 	"github.com/hashfold/hashfold/internal/config"
+	"github.com/hashfold/hashfold/internal/link"
 	"github.com/hashfold/hashfold/internal/resp"
 	"github.com/hashfold/hashfold/internal/wire"
 )
@@ -47,6 +48,9 @@ type session struct {
 	work   *workspace // nil while there is no input
 	window int
 	shared *linkGroup // the last one used
+
+	gatherer *link.Gatherer
+	noted    int64 // for the gatherer
 
 	anonymous  bool // the proxy has no passwords
 	role       config.Role
@@ -299,9 +303,16 @@ func (s *session) frame() (barrier handler, more bool, err error) {
 	return barrier, true, nil
 }
 
+// begin counts the session as at work, and returns the time.
+func (s *session) begin() time.Duration {
+	now := s.server.now()
+	s.gatherer.Note(&s.noted, now)
+	return now
+}
+
 // serve answers some of the requests, at least one, and returns how many.
 func (s *session) serve(requests []request) int {
-	start := s.server.now()
+	start := s.begin()
 	b := &s.work.batch
 	b.session = s
 	requests = requests[:b.run(requests)]
@@ -326,7 +337,7 @@ func (s *session) serve(requests []request) int {
 }
 
 func (s *session) serveAlone(h handler, r *request) {
-	start := s.server.now()
+	start := s.begin()
 	if r.reply = h(s, r); r.reply != nil {
 		s.send(r.reply)
 	}
