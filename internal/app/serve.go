@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"runtime"
 	"runtime/pprof"
 
 	"github.com/hashfold/hashfold/internal/config"
@@ -42,6 +43,10 @@ func Serve(ctx context.Context, o Options) error {
 		}
 		defer stop()
 	}
+
+	// The live heap is so small that jobs would collect it every few milliseconds.
+	// These pages put that off, and are never touched, so they take no memory.
+	defer runtime.KeepAlive(make([]byte, 16<<20))
 
 	a, err := Start(ctx, c, log, o.Version)
 	if err != nil {
