@@ -248,7 +248,7 @@ func (job busyJob) round(l *lab, f figures) error {
 		return err
 	}
 	clients.rate = full.rate / 2
-	before, _, err := clients.during(t, sleep(l.turn))
+	before, _, err := clients.during(t, sleep(4*l.turn))
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,8 @@ func Start(ctx context.Context, c config.Config, log *slog.Logger, version strin
 	a := &App{log: log, version: version, stats: stats.New(), failed: make(chan error, 1)}
 	a.adopt(s)
 	a.pool, err = control.Open(ctx, control.Options{
-		Backends: s.backends, Routing: c.Spec(), Dialer: &a.dialer, DB: s.db, Listen: c.Listen, Log: log,
+		Backends: s.backends, Routing: c.Spec(), Dialer: &a.dialer, DB: s.db, Listen: c.Listen,
+		Commands: a.stats.Served, Log: log,
 	})
 	if err != nil {
 		return nil, err
@@ -88,7 +89,7 @@ func Start(ctx context.Context, c config.Config, log *slog.Logger, version strin
 }
 
 func (a *App) assemble(s *settings) {
-	a.Jobs = job.NewRunner(a.pool, job.Options{Commands: a.stats.Served, Log: a.log})
+	a.Jobs = job.NewRunner(a.pool, job.Options{Log: a.log})
 	mover := move.New(a.pool, a.Jobs)
 	a.Migrator = migration.New(migration.Options{Pool: a.pool, Jobs: a.Jobs, Mover: mover, Tally: &a.tally, Log: a.log})
 

@@ -35,6 +35,8 @@ type Options struct {
 	DB int
 	// Listen is this proxy's address, for [Pool.Proxies].
 	Listen string
+	// Commands, if set, returns how many commands clients have sent, for [Pool.Load].
+	Commands func() uint64
 	// Log may be nil.
 	Log *slog.Logger
 }
@@ -43,7 +45,7 @@ type Options struct {
 // answer and none has a record. An existing record outranks the options.
 func Open(ctx context.Context, o Options) (*Pool, error) {
 	p := &Pool{
-		id: randomID(), listen: o.Listen, db: o.DB,
+		id: randomID(), listen: o.Listen, db: o.DB, gauge: gauge{commands: o.Commands},
 		dialer: cmp.Or(o.Dialer, new(endpoint.Dialer)), log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 		aliases: map[string]endpoint.Addr{}, nodes: map[Shard]*node{},
 		failed: make(chan error, 1), changing: make(chan struct{}, 1),

@@ -36,6 +36,7 @@ type Pool struct {
 	log        *slog.Logger
 	aliases    map[string]endpoint.Addr // by Shard.Addr; fixed by Open
 	cluster    *cluster                 // nil unless the backend is a Redis Cluster
+	gauge      gauge
 
 	ctx    context.Context // ends, with a cause, when the pool closes or fails
 	stop   context.CancelCauseFunc

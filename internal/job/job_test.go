@@ -34,6 +34,8 @@ type rig struct {
 	t       *testing.T
 	servers []*redistest.Server
 	adjust  func(*Work)
+	// commands is the load of the next runner's proxy.
+	commands func() uint64
 
 	mu     sync.Mutex
 	visits map[string]int
@@ -67,7 +69,7 @@ func (g *rig) visited() (keys, visits int) {
 
 // runner returns a proxy's runner, not yet running.
 func (g *rig) runner(o Options) *Runner {
-	var options control.Options
+	options := control.Options{Commands: g.commands}
 	for i, addr := range redistest.Addrs(g.servers) {
 		options.Backends = append(options.Backends, control.Backend{Name: fmt.Sprint("s", i), Addr: must(endpoint.Parse(addr))})
 	}
@@ -306,24 +308,7 @@ func TestAnotherProxysClientsSlowAJob(t *testing.T) {
 		t.Error("an idle pool counts as busy")
 	}
 	var commands atomic.Uint64
-	g.run(g.runner(Options{Commands: func() uint64 { return commands.Add(10000) }}))
+	g.commands = func() uint64 { return commands.Add(10000) }
+	g.run(g.runner(Options{}))
 	redistest.Eventually(t, "the owner to hear of the load", quiet.busy)
-}
-
-func TestSizeFindsItsAim(t *testing.T) {
-	for _, c := range []struct {
-		perKey time.Duration
-		busy   bool
-		want   int
-	}{{5 * time.Microsecond, false, 300}, {5 * time.Microsecond, true, 60}, {time.Millisecond, false, leastSize}, {0, false, mostSize}} {
-		var s sizer
-		size := 64
-		for i := range 30 {
-			noise := time.Duration(i%3) * time.Millisecond
-			size = s.next(size, time.Duration(size)*c.perKey+noise, c.busy)
-		}
-		if size < c.want-2 || size > c.want {
-			t.Errorf("%+v: the size is %d", c, size)
-		}
-	}
 }

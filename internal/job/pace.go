@@ -2,24 +2,64 @@ package job
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashfold/hashfold/internal/clock"
+	"github.com/hashfold/hashfold/internal/control"
 )
 
-// How long one batch should hold a server. Beside clients, a lane also rests
-// for busyRest times as long as it worked.
 const (
-	idleHold = 1500 * time.Microsecond
+	// How long one batch should hold a server. Beside clients, a lane also
+	// rests for busyRest times as long as it worked.
+	idleHold = 1200 * time.Microsecond
 	busyHold = 300 * time.Microsecond
-	busyRest = 3
+	busyRest = 4
 	mostRest = 100 * time.Millisecond
+	// longestTurn keeps a slow or distant shard from holding up the others.
+	longestTurn = 8 * time.Millisecond
 
 	leastSize = 16
 	mostSize  = 4000
+
+	// The pages of scans outside jobs, which take about as long as the holds.
+	idlePage, busyPage = 1000, 100
 )
+
+// Paced is [Inside] for one page of a scan outside any job. It gives f the
+// number of keys to ask for, and makes way for this proxy's clients.
+func Paced(ctx context.Context, pool *control.Pool, f func(ep *control.Epoch, size int) error) error {
+	size, rest := idlePage, time.Duration(0)
+	if pool.Load() != control.Idle {
+		size, rest = busyPage, busyRest
+	}
+	start := time.Now()
+	err := Inside(ctx, pool, func(ep *control.Epoch) error { return f(ep, size) })
+	if err == nil && rest > 0 {
+		clock.Sleep(ctx, min(rest*time.Since(start), mostRest))
+	}
+	return err
+}
+
+// turns keeps a job's lanes from filling the proxy's cores between them.
+type turns struct {
+	mu   sync.Mutex
+	free time.Time // when the turns so far have passed
+}
+
+// rest follows a batch that worked beside clients, and waits for the lane's next turn.
+func (t *turns) rest(ctx context.Context, worked time.Duration) {
+	t.mu.Lock()
+	next := time.Now().Add(min(busyRest*worked, mostRest))
+	if next.Before(t.free) {
+		next = t.free
+	}
+	t.free = next.Add(min(busyRest*worked, longestTurn) / time.Duration(runtime.GOMAXPROCS(0)))
+	t.mu.Unlock()
+	clock.Sleep(ctx, time.Until(next))
+}
 
 // sizer fits batches to the time that they may hold a server.
 type sizer struct {
@@ -30,7 +70,7 @@ type sizer struct {
 
 // next returns the size that should follow a batch which took held.
 func (s *sizer) next(size int, held time.Duration, busy bool) int {
-	const remembered = 8
+	const remembered = 3
 	aim := idleHold
 	if busy {
 		aim = busyHold

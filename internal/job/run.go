@@ -25,6 +25,7 @@ type run struct {
 	job      Job
 	work     Work
 	throttle throttle
+	turns    turns
 
 	saving sync.Mutex // keeps an older copy from being stored over a newer
 

@@ -19,17 +19,10 @@ const (
 	beat = 200 * time.Millisecond
 	// stateTimeout bounds one use of the pool's state.
 	stateTimeout = 5 * time.Second
-
-	// A pool is busy for busyFor after a proxy served busyRate commands a second.
-	busyRate = 100
-	busyFor  = 2500 * time.Millisecond
 )
 
 // Options adjust a Runner. Any may be left out.
 type Options struct {
-	// Commands returns how many commands this proxy's clients have sent. Jobs
-	// make way while that grows in any proxy, and otherwise run flat out.
-	Commands func() uint64
 	// Lease is how long an owner may be silent before it loses its job. The
 	// default is three seconds.
 	Lease time.Duration
@@ -94,7 +87,7 @@ func (r *Runner) Run(ctx context.Context) {
 	defer runs.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var load gauge
+	var load gossip
 	watches, ended := map[int]*watch{}, make(chan struct{}, 1)
 	for ctx.Err() == nil {
 		ep, err := r.pool.Enter(ctx, 0)
@@ -129,7 +122,7 @@ func (r *Runner) Run(ctx context.Context) {
 		if watches = listed; len(listed) > 0 {
 			r.sense(ctx, &load)
 		} else {
-			load = gauge{}
+			load = gossip{}
 		}
 		select {
 		case <-ctx.Done():
@@ -170,43 +163,4 @@ func (r *Runner) claim(ctx context.Context, j Job, w *watch) *run {
 		return nil
 	}
 	return &run{Runner: r, job: j, work: work, progress: claimed, reasons: map[string]string{}}
-}
-
-// gauge is Run's last reading of the load.
-type gauge struct {
-	at, told time.Time
-	commands uint64
-	shared   string
-}
-
-// sense finds out whether any proxy is busy, and tells the others if this one is.
-func (r *Runner) sense(ctx context.Context, g *gauge) {
-	if time.Since(g.at) < beat/2 {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
-	defer cancel()
-	last := *g
-	if g.at = time.Now(); r.options.Commands != nil {
-		g.commands = r.options.Commands()
-	}
-	if shared, err := r.pool.State().Get(ctx, busyField); err == nil {
-		g.shared = shared
-	}
-	if last.at.IsZero() {
-		return
-	}
-	here := float64(g.commands-last.commands) >= busyRate*g.at.Sub(last.at).Seconds()
-	if here || g.shared != last.shared {
-		r.busyUntil.Store(new(time.Now().Add(busyFor)))
-	}
-	if here && time.Since(g.told) > time.Second {
-		g.told = time.Now()
-		_, _ = r.pool.State().Incr(ctx, busyField, 1) // it is said again in a second
-	}
-}
-
-func (r *Runner) busy() bool {
-	until := r.busyUntil.Load()
-	return until != nil && time.Now().Before(*until)
 }

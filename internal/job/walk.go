@@ -9,7 +9,6 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/control"
 )
 
@@ -53,7 +52,7 @@ func (w *walker) walk(ctx context.Context) error {
 		}
 		w.throttle.pay(ctx, w.worked)
 		if w.busy() {
-			clock.Sleep(ctx, min(busyRest*w.took, mostRest))
+			w.turns.rest(ctx, w.took)
 		}
 	}
 }

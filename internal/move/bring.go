@@ -118,15 +118,19 @@ func (r *route) settle(keys []string, h *haul) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
-	left, err := r.from.client.Exists(ctx, keys...).Result()
-	if err != nil {
-		return r.from.fault(err)
+	left, moved := int64(len(keys)), h.moved
+	if !r.laden {
+		var err error
+		if left, err = r.from.client.Exists(ctx, keys...).Result(); err != nil {
+			return r.from.fault(err)
+		}
 	}
 	if left > 0 {
 		if err := r.carry(ctx, keys, h); err != nil {
 			return err
 		}
 	}
+	r.laden = h.moved > moved
 	keys = slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(h.big, key) })
 	return r.serve(ctx, keys)
 }

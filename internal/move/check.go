@@ -184,25 +184,25 @@ func (m *Mover) survey(ctx context.Context, rec *control.Record, p Plan, targets
 }
 
 func (s *surveyor) scanShard(ctx context.Context, name string) error {
-	inside := func(f func(ep *control.Epoch, shard int) error) error {
-		return job.Inside(ctx, s.pool, func(ep *control.Epoch) error {
+	inside := func(f func(ep *control.Epoch, shard, size int) error) error {
+		return job.Paced(ctx, s.pool, func(ep *control.Epoch, size int) error {
 			shard := ep.Record().Index(name)
 			if err := Idle(ep.Record()); err != nil || shard < 0 {
 				return err
 			}
-			return f(ep, shard)
+			return f(ep, shard, size)
 		})
 	}
 	var lanes []job.Lane
-	err := inside(func(ep *control.Epoch, shard int) (err error) {
+	err := inside(func(ep *control.Epoch, shard, _ int) (err error) {
 		lanes, err = job.OnShard(ctx, ep, shard)
 		return err
 	})
 	for _, lane := range lanes {
 		for cursor, more := uint64(0), true; more && err == nil; {
 			more = false
-			err = inside(func(ep *control.Epoch, shard int) error {
-				keys, next, err := ep.Client(shard, lane.DB).Scan(ctx, cursor, "", 500).Result()
+			err = inside(func(ep *control.Epoch, shard, size int) error {
+				keys, next, err := ep.Client(shard, lane.DB).Scan(ctx, cursor, "", int64(size)).Result()
 				if err != nil {
 					return fmt.Errorf("shard %s: %w", name, err)
 				}

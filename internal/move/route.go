@@ -53,6 +53,9 @@ type route struct {
 	*traffic
 	way
 	from, to side
+	// laden says that the last round found keys on the source, so the next had
+	// better not ask first. The goroutine that runs rounds owns it.
+	laden bool
 
 	mu      sync.Mutex
 	next    *round // gathers keys while another round runs

@@ -13,9 +13,6 @@ import (
 	"github.com/hashfold/hashfold/internal/operator"
 )
 
-// tourPage keeps each call of a tour to about a millisecond.
-const tourPage = 500
-
 // ErrChanged ends a tour whose position no longer holds.
 var ErrChanged = operator.Refuse("the pool's shards or rules changed during the scan", "run the command again")
 
@@ -37,14 +34,14 @@ type Visit func(ep *control.Epoch, shard int, page Page) error
 func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enough func() bool, visit Visit) error {
 	var checked *control.Epoch
 	for !t.Done && (enough == nil || !enough()) {
-		err := job.Inside(ctx, pool, func(ep *control.Epoch) error {
+		err := job.Paced(ctx, pool, func(ep *control.Epoch, size int) error {
 			if ep != checked {
 				if err := t.check(ep, db); err != nil {
 					return err
 				}
 				checked = ep
 			}
-			page, at, err := w.Step(ctx, ep.Client(t.Shard, db), t.At, tourPage)
+			page, at, err := w.Step(ctx, ep.Client(t.Shard, db), t.At, size)
 			if err != nil {
 				return fmt.Errorf("shard %s: %w", ep.Shard(t.Shard).Name, err)
 			}
