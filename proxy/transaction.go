@@ -153,9 +153,10 @@ type commit struct {
 	refusal     []byte
 }
 
-// watching returns the link that holds the transaction's watches on a shard. c may be nil.
+// watching returns the link whose watches must guard a shard's commands. Only the
+// first shard has one: the others' are checked and given up beforehand. c may be nil.
 func (c *commit) watching(shard int) *private {
-	if c == nil || c.watch == nil || c.watch.epoch != c.batch.epoch {
+	if c == nil || c.watch == nil || c.watch.epoch != c.batch.epoch || shard != c.shard {
 		return nil
 	}
 	return c.watch.links[shard]

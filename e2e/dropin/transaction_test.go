@@ -3,6 +3,9 @@ package dropin
 import (
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/hashfold/hashfold/internal/redistest"
 )
 
 func TestTransactionsOnOneShard(t *testing.T) {
@@ -81,4 +84,22 @@ func TestBusySiblingDoesNotStarveAWatch(t *testing.T) {
 		}
 		c.is(array("50", "1050"), "MGET user:1:n user:1:hits")
 	})
+}
+
+// Once a shard's watches have been checked, their link is free for any client.
+func TestSplitTransactionLeavesOthersWatchesAlone(t *testing.T) {
+	p := start(t, "--split-transactions")
+	c, watcher, keys := p.dial(), p.dial(), p.spread("k", "")
+	c.is(ok, with(keys, "WATCH $0 $1"))
+	p.shards[0].Freeze()
+	c.Write(with(keys, "MULTI\r\nSET $0 a\r\nSET $1 b\r\nEXEC\r\n"))
+	redistest.Eventually(t, "the second shard's watch to be checked", func() bool {
+		return !strings.Contains(p.shards[1].Client().ClientList(t.Context()).Val(), "cmd=watch")
+	})
+	watcher.Silent(50 * time.Millisecond) // for the proxy to read the answer
+	watcher.is(ok, with(keys, "WATCH {$1}:n"))
+	p.shards[0].Thaw()
+	c.next(ok, queued, queued, "*2\r\n"+ok+ok)
+	c.is(ok, with(keys, "SET {$1}:n theirs"))
+	equal(t, watcher.transact(with(keys, "SET {$1}:n mine")), nullArray)
 }
