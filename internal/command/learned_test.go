@@ -134,3 +134,13 @@ func TestLearnedIDsAreStableAndBounded(t *testing.T) {
 		}
 	}
 }
+
+// Modules give their commands an arity of -1 unless they say otherwise.
+func TestLearnedKeyMayBeMissing(t *testing.T) {
+	forgetIDs(t)
+	for arity, single := range map[int]bool{-1: false, 1: false, -2: true, 2: true} {
+		if s := learn(info{name: "mod.get", arity: arity, first: 1, last: 1, step: 1}); s.Kind != Keyed || s.Single() != single {
+			t.Errorf("with arity %d: kind %d, single %t", arity, s.Kind, s.Single())
+		}
+	}
+}

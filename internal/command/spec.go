@@ -143,5 +143,5 @@ func (s *Spec) Title() string {
 // setKeys gives the command its key rules.
 func (s *Spec) setKeys(rules []keyRule) {
 	s.keys = rules
-	s.single = len(rules) == 1 && rules[0] == span(1, 1, 1)
+	s.single = len(rules) == 1 && rules[0] == span(1, 1, 1) && !s.ArityOK(1) // a module's arity may let the key be missing
 }
