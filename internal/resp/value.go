@@ -140,12 +140,13 @@ func (p Protocol) Verbatim(dst []byte, text string) []byte {
 	return append(append(AppendHeader(dst, kind, len(text)), text...), '\r', '\n')
 }
 
-// Is reports whether arg is word, which is in lower case, in any letter case.
+// Is reports whether Redis takes arg for word, which is in lower case. It
+// ignores letter case, and whatever follows a zero byte.
 func Is(arg []byte, word string) bool {
-	if len(arg) != len(word) {
+	if len(arg) < len(word) || len(arg) > len(word) && arg[len(word)] != 0 {
 		return false
 	}
-	for i, c := range arg {
+	for i, c := range arg[:len(word)] {
 		if c != word[i] && (c-'A' > 'Z'-'A' || c+'a'-'A' != word[i]) {
 			return false
 		}
