@@ -216,15 +216,15 @@ func (s *session) Received(n int) error {
 // process runs the commands that have arrived, until it must wait for more, for
 // a blocked command or for the client to read.
 func (s *session) process() error {
-	if settings := s.server.settings.Load(); settings != s.settings && s.blocked.Load() == nil {
-		s.configure(settings)
-	}
 	if s.work == nil {
 		s.work = workspaces.Get().(*workspace)
 	}
 	s.serving.Store(true)
-	for more := true; more; {
-		more = s.unblocked() && !s.quitting && !s.killed.Load() && !s.paused() && s.step()
+	for more := true; more && s.unblocked(); {
+		if settings := s.server.settings.Load(); settings != s.settings {
+			s.configure(settings)
+		}
+		more = !s.quitting && !s.killed.Load() && !s.paused() && s.step()
 	}
 	s.serving.Store(false)
 	s.flush()
