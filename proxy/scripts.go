@@ -49,8 +49,8 @@ func (c *scriptCache) add(body []byte) *script {
 
 // renew replaces any script with this body by one that no link takes for loaded.
 func (c *scriptCache) renew(body []byte) *script {
-	const overhead = 400
-	if c.size.Add(int64(len(body)+overhead)) > maxScriptCache {
+	const overhead = 4 << 10 // with room for a guard, which comes with a second copy of the body
+	if c.size.Add(int64(2*len(body)+overhead)) > maxScriptCache {
 		c.clear()
 	}
 	sc := &script{Script: resp.NewScript(string(body))}
