@@ -27,29 +27,59 @@ type Guard struct {
 	// Pins and Tag, a tag's two delimiters or none, are the routing's.
 	Pins []string
 	Tag  string
+	// Parted says that a declared legacy key is away from the others of its tag or pin.
+	Parted bool
 	// Sandbox closes the other ways to the real redis table, where they could do harm.
 	Sandbox bool
 }
 
 const (
-	sandbox = "local _G = setmetatable({redis = redis, server = redis, getfenv = false, load = false, loadstring = false}, " +
-		"{__index = _G, __metatable = false}) _G._G = _G local getfenv, load, loadstring; "
+	sandbox = "local _G = setmetatable({redis = redis, server = redis, getfenv = false, setfenv = false, load = false, loadstring = false}, " +
+		"{__index = _G, __metatable = false}) _G._G = _G local getfenv, setfenv, load, loadstring; "
 
 	banned  = " swapdb migrate slowlog cluster latency "
 	listing = " keys scan randomkey dbsize flushdb flushall "
 )
 
+// simple reports whether a command reaches only the key that is its first argument.
+func simple(spec *command.Spec) bool {
+	return spec != nil && spec.Single() && spec.Name != "move" && spec.Name != "sort_ro"
+}
+
 // several lists the commands for which it is not enough to look at the first argument.
 var several = func() string {
-	names := []string{"select", "move"}
+	names := []string{"select"}
 	for _, spec := range command.All() {
 		name, _, _ := strings.Cut(spec.Name, "|")
-		if spec.Kind < command.Script && !spec.Single() && !slices.Contains(names, name) {
+		if spec.Kind < command.Script && !simple(spec) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
 	return " " + strings.Join(names, " ") + banned + listing[1:]
 }()
+
+// Parts reports whether a rule sends k away from the keys that share its tag or pin.
+func (g Guard) Parts(k Key) bool { return k.Legacy() && g.family(k.Name) != g.family(k.Home) }
+
+// family is guard.lua's function of that name.
+func (g Guard) family(key []byte) string {
+	name, pinned := string(key), ""
+	for _, pin := range g.Pins {
+		if len(pin) > len(pinned) && strings.HasPrefix(name, pin) {
+			pinned = pin
+		}
+	}
+	if pinned != "" {
+		return "p" + pinned
+	}
+	if g.Tag != "" {
+		_, rest, _ := strings.Cut(name, g.Tag[:1])
+		if tag, _, closed := strings.Cut(rest, g.Tag[1:]); closed && tag != "" {
+			return "t" + tag
+		}
+	}
+	return "t" + name
+}
 
 var guardSource = lua("guard")
 
@@ -64,9 +94,9 @@ func (g Guard) Wrap(body string) string {
 		first, last := luaLiteral(g.Tag[:1]), luaLiteral(g.Tag[1:])
 		tag = luaString("^[^" + first + "]*" + first + "([^" + last + "]+)" + last)
 	}
-	guard := fmt.Sprintf("local redis = (function(real, ruled, folding, reach, pins, tag, several, banned, listing) %s%s end)"+
-		"(redis, %t, %t, %q, {%s}, %s, %q, %q, %q) local server = redis; ", g.Rules.lua(g.DB).functions, guardSource,
-		g.Rules != nil, g.Rules.In(g.DB), g.Reach, strings.Join(pins, ","), tag, several, banned, listing)
+	guard := fmt.Sprintf("local redis = (function(real, ruled, folding, parted, reach, pins, tag, several, banned, listing) %s%s end)"+
+		"(redis, %t, %t, %t, %q, {%s}, %s, %q, %q, %q) local server = redis; ", g.Rules.lua(g.DB).functions, guardSource,
+		g.Rules != nil, g.Rules.In(g.DB), g.Parted, g.Reach, strings.Join(pins, ","), tag, several, banned, listing)
 	if g.Sandbox {
 		guard += sandbox
 	}
@@ -82,14 +112,14 @@ func (g Guard) Wrap(body string) string {
 var (
 	declaredCall = regexp.MustCompile(`\b(?:redis|server)\.p?call\(\s*['"](\w+)['"]\s*,\s*KEYS\[\w+\]\s*[,)]`)
 	harmless     = regexp.MustCompile(`\b(?:redis|server)\.(?:error_reply|status_reply|sha1hex|log|LOG_\w+|setresp|replicate_commands)\b|#KEYS\b|\bKEYS\[\w+\]\s*(?:==|[^\s=,]|$)`)
-	suspect      = regexp.MustCompile(`\b(?:redis|server|KEYS|_G|getfenv|load|loadstring)\b`)
+	suspect      = regexp.MustCompile(`\b(?:redis|server|KEYS|_G|[gs]etfenv|load|loadstring)\b`)
 )
 
 // Declares reports whether a script plainly uses only the keys that it is
 // given, one to a call. Such a script needs no guard.
 func Declares(body string) bool {
 	body = declaredCall.ReplaceAllStringFunc(body, func(call string) string {
-		if spec := command.Lookup([]byte(declaredCall.FindStringSubmatch(call)[1])); spec == nil || !spec.Single() || spec.Name == "move" {
+		if !simple(command.Lookup([]byte(declaredCall.FindStringSubmatch(call)[1]))) {
 			return call
 		}
 		return " "

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -31,7 +32,8 @@ func (sc *script) declares() bool {
 
 func (sc *script) under(guard dualwrite.Guard, ep *control.Epoch) *resp.Script {
 	g := sc.guarded.Load()
-	if g == nil || g.epoch != ep || g.guard.DB != guard.DB || g.guard.Reach != guard.Reach || g.guard.Sandbox != guard.Sandbox {
+	if g == nil || g.epoch != ep || g.guard.DB != guard.DB || g.guard.Reach != guard.Reach ||
+		g.guard.Parted != guard.Parted || g.guard.Sandbox != guard.Sandbox {
 		g = &guardedScript{resp.NewScript(guard.Wrap(sc.Body)), ep, guard}
 		sc.guarded.Store(g)
 	}
@@ -52,7 +54,7 @@ func (b *batch) guard(r *request, builds bool) (g dualwrite.Guard, ok bool) {
 	routing, server := &b.epoch.Record().Routing, b.session.server
 	g = dualwrite.Guard{Rules: b.rules, DB: r.db, Reach: dualwrite.ReachAll, Pins: routing.Pins, Tag: routing.Delimiters(), Sandbox: b.untrusted() || b.rules != nil}
 	if b.sharded() {
-		g.Reach = dualwrite.ReachKin
+		g.Reach, g.Parted = dualwrite.ReachKin, slices.ContainsFunc(r.Keys, g.Parts)
 	}
 	for i := 0; i < len(r.Keys) && b.epoch.Moving(); i++ {
 		whole, err := server.options.BringKin(server.ctx, b.epoch, r.db, r.Keys[i].Name, builds)

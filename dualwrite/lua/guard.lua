@@ -15,9 +15,19 @@ local function near(name)
   if reach ~= 'kin' then return reach == 'all' end
   if not families then
     families = {}
-    for _, k in ipairs(KEYS) do families[family(k)] = true end
+    for k in pairs(declared) do
+      if not (parted and legacy(k)) then families[family(k)] = true end
+    end
   end
   return families[family(name)]
+end
+
+-- covers says whether every name that starts with prefix is near.
+local function covers(prefix)
+  for _, pin in ipairs(pins) do
+    if reach == 'kin' and #pin > #prefix and string.sub(pin, 1, #prefix) == prefix then return false end
+  end
+  return near(prefix) and (reach == 'all' or family(prefix) ~= 't' .. prefix)
 end
 
 local function objection(k)
@@ -30,7 +40,7 @@ end
 local function among(list, name) return string.find(list, ' ' .. name .. ' ', 1, true) end
 
 local function refusal(name, key, ...)
-  name = string.lower(tostring(name))
+  name = match(string.lower(tostring(name)), '^%Z*')
   if not among(several, name) and (key == nil or not objection(tostring(key))) then return end
   local args, sorts = {key, ...}, name == 'sort' or name == 'sort_ro'
   local leaves = name == 'select' or name == 'move' or name == 'copy' and #args > 3
@@ -40,10 +50,10 @@ local function refusal(name, key, ...)
   local lists, within = among(listing, name), reach == 'all'
   for i, arg in ipairs(args) do
     local fixed = match(tostring(arg), '^([^*]*)%*')
-    if fixed and sorts and i > 1 and (folding or not near(fixed)) then
+    if fixed and sorts and i > 1 and (folding or not covers(fixed)) then
       return 'ERR a script cannot use a SORT pattern that could name folded keys, or keys on another shard'
     end
-    within = within or fixed and near(fixed)
+    within = within or fixed and covers(match(fixed, '^[^?[\\]*'))
   end
   if lists and (folding and name ~= 'dbsize' or not within) then
     return 'ERR a script cannot call ' .. name .. ' on folded keys, or on several shards'
