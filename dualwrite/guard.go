@@ -27,6 +27,8 @@ type Guard struct {
 	// Pins and Tag, a tag's two delimiters or none, are the routing's.
 	Pins []string
 	Tag  string
+	// Confined says that the servers' other databases are not the pool's.
+	Confined bool
 	// Parted says that a declared legacy key is away from the others of its tag or pin.
 	Parted bool
 	// Sandbox closes the other ways to the real redis table, where they could do harm.
@@ -94,9 +96,9 @@ func (g Guard) Wrap(body string) string {
 		first, last := luaLiteral(g.Tag[:1]), luaLiteral(g.Tag[1:])
 		tag = luaString("^[^" + first + "]*" + first + "([^" + last + "]+)" + last)
 	}
-	guard := fmt.Sprintf("local redis = (function(real, ruled, folding, parted, reach, pins, tag, several, banned, listing) %s%s end)"+
+	guard := fmt.Sprintf("local redis = (function(real, confined, folding, parted, reach, pins, tag, several, banned, listing) %s%s end)"+
 		"(redis, %t, %t, %t, %q, {%s}, %s, %q, %q, %q) local server = redis; ", g.Rules.lua(g.DB).functions, guardSource,
-		g.Rules != nil, g.Rules.In(g.DB), g.Parted, g.Reach, strings.Join(pins, ","), tag, several, banned, listing)
+		g.Confined || g.Rules != nil, g.Rules.In(g.DB), g.Parted, g.Reach, strings.Join(pins, ","), tag, several, banned, listing)
 	if g.Sandbox {
 		guard += sandbox
 	}

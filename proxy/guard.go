@@ -45,14 +45,20 @@ func (b *batch) untrusted() bool { return b.session.role != config.Operator }
 // sharded reports whether a script could miss a key unnoticed. A cluster's nodes notice by themselves.
 func (b *batch) sharded() bool { return b.epoch.NumShards() > 1 && !b.epoch.Cluster() }
 
+// confined reports whether the pool has only one of its servers' databases.
+func (b *batch) confined() bool { return b.session.server.pool.DB() != 0 }
+
 // guards reports whether a script could reach keys that it must not.
-func (b *batch) guards() bool { return b.rules != nil || b.untrusted() || b.sharded() }
+func (b *batch) guards() bool { return b.rules != nil || b.untrusted() || b.sharded() || b.confined() }
 
 // guard returns the guard for r's script, or false if r has been refused.
 // builds says that the script seems to make up names.
 func (b *batch) guard(r *request, builds bool) (g dualwrite.Guard, ok bool) {
 	routing, server := &b.epoch.Record().Routing, b.session.server
-	g = dualwrite.Guard{Rules: b.rules, DB: r.db, Reach: dualwrite.ReachAll, Pins: routing.Pins, Tag: routing.Delimiters(), Sandbox: b.untrusted() || b.rules != nil}
+	g = dualwrite.Guard{
+		Rules: b.rules, DB: r.db, Reach: dualwrite.ReachAll, Pins: routing.Pins, Tag: routing.Delimiters(),
+		Confined: b.confined(), Sandbox: b.untrusted() || b.rules != nil,
+	}
 	if b.sharded() {
 		g.Reach, g.Parted = dualwrite.ReachKin, slices.ContainsFunc(r.Keys, g.Parts)
 	}

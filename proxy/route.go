@@ -90,44 +90,6 @@ func (b *batch) admit(r *request) bool {
 	return err == nil
 }
 
-var move, copyKey = command.Must("move"), command.Must("copy")
-
-// targetDB returns the other database of a MOVE or COPY, or r's own.
-func targetDB(r *request) int {
-	text := r.Args[len(r.Args)-1]
-	switch r.Spec {
-	case move:
-	case copyKey:
-		text = nil
-		for i := 3; i+1 < len(r.Args); i++ {
-			if resp.Is(r.Args[i], "db") {
-				text = r.Args[i+1]
-			}
-		}
-	default:
-		return r.db
-	}
-	if db, ok := resp.ParseInt(text); ok {
-		return int(db)
-	}
-	return r.db
-}
-
-// classifyTarget judges the destination of MOVE or COPY by its own database's rules.
-func (b *batch) classifyTarget(r *request) bool {
-	if db := targetDB(r); db != r.db {
-		if db < 0 || db >= b.epoch.Databases() {
-			r.reply = errDatabase
-			return false
-		}
-		source, target := r.Keys[0], r.Keys[len(r.Keys)-1]
-		b.keys = append(b.keys, source)
-		b.addKey(db, target.Name, target.At)
-		r.Keys = b.keys[len(b.keys)-2 : len(b.keys) : len(b.keys)]
-	}
-	return b.admit(r)
-}
-
 // mind does what moving keys and clusters need. It returns false if r must wait for the next batch.
 func (b *batch) mind(r *request) bool {
 	if b.epoch.Moving() {

@@ -43,8 +43,8 @@ local function refusal(name, key, ...)
   name = match(string.lower(tostring(name)), '^%Z*')
   if not among(several, name) and (key == nil or not objection(tostring(key))) then return end
   local args, sorts = {key, ...}, name == 'sort' or name == 'sort_ro'
-  local leaves = name == 'select' or name == 'move' or name == 'copy' and #args > 3
-  if among(banned, name) or leaves and (ruled or reach == 'declared') then
+  local leaves = name == 'select' or name == 'move' or name == 'flushall' or name == 'copy' and #args > 3
+  if among(banned, name) or leaves and (confined or reach == 'declared') then
     return 'ERR hashfold does not let a script call ' .. name .. ' here'
   end
   local lists, within = among(listing, name), reach == 'all'
