@@ -34,6 +34,9 @@ func planLibraryChange(b *batch, r *request) {
 			return
 		}
 	}
+	if b.tx != nil {
+		b.tx.changesLibraries = true
+	}
 	planOnAll(b, r)
 }
 
@@ -91,13 +94,15 @@ func planCall(b *batch, r *request) {
 		return
 	}
 	switch b.links.scripting(shard); {
-	case keyspace.Reserved(r.Args[1]):
+	case keyspace.Reserved(bytes.ToLower(r.Args[1])): // Redis ignores the case of a function's name
 		r.reply = errNoFunction
-	case b.rules != nil || b.epoch.Moving() || b.untrusted():
-		b.planGuardedCall(r, shard)
-	default:
+	case !b.guards() && !b.epoch.Moving():
 		b.add(r, shard, &r.Command)
 		r.merge = callAgain
+	case b.tx != nil && b.tx.changesLibraries:
+		b.refuse(r, "ERR hashfold cannot serve "+r.Spec.Title()+" after a change to the libraries in the same transaction")
+	case b.reachable(r, shard):
+		b.planGuardedCall(r, shard)
 	}
 }
 
@@ -156,14 +161,17 @@ func findFunction(libraries []redis.Library, name []byte) (code string, f *redis
 var errNoFunction = failure("ERR Function not found")
 
 // planGuardedCall runs a function as a script, because only a script can be
-// kept from the folded or moving keys that it does not declare.
+// kept from keys that it does not declare and would not find.
 func (b *batch) planGuardedCall(r *request, shard int) {
 	code, f := findFunction(b.libraries, r.Args[1])
 	for restored := false; f == nil; restored = true {
 		ctx, cancel := context.WithTimeout(b.session.server.ctx, b.session.settings.Limits.BackendTimeout)
 		libraries, err := listLibraries(ctx, b.links.free(shard))
-		if cancel(); err != nil {
-			r.reply = clientReply(b.epoch, shard, err)
+		if cancel(); redis.HasErrorPrefix(err, "unknown command") {
+			b.add(r, shard, &r.Command) // a server without functions words the error
+			return
+		} else if err != nil {
+			b.refuse(r, string(resp.Text(clientReply(b.epoch, shard, err))))
 			return
 		}
 		b.libraries = libraries
@@ -176,9 +184,16 @@ func (b *batch) planGuardedCall(r *request, shard int) {
 	if !ok {
 		return
 	}
-	args := append(words(strings.Replace(r.Spec.Name, "fcall", "eval", 1), guard.Wrap(asScript(code, f))), r.Args[2:]...)
+	body := guard.Wrap(asScript(code, f))
+	args := append(words(strings.Replace(r.Spec.Name, "fcall", "eval", 1), body), r.Args[2:]...)
 	sent := &dualwrite.Command{Request: resp.Request{Args: args}, Spec: r.Spec, Keys: r.Keys}
 	b.addAs(r, b.laneFor(shard, sent), &r.Command, sent)
+	r.merge = func(_ *batch, _ *request, parts []part) []byte {
+		if !resp.IsError(parts[0].reply) {
+			return parts[0].reply
+		}
+		return []byte(strings.NewReplacer(resp.NewScript(body).SHA, f.Name, "user_script:", "user_function:").Replace(string(parts[0].reply)))
+	}
 }
 
 // asScript returns a script that loads a library and calls one function.

@@ -151,6 +151,8 @@ type commit struct {
 	key         dualwrite.Key
 	spans       string // why one shard is not enough
 	refusal     []byte
+
+	changesLibraries bool // among the commands so far
 }
 
 // watching returns the link whose watches must guard a shard's commands. Only the

@@ -140,3 +140,17 @@ func TestRunawayScriptCanBeSeenAndKilled(t *testing.T) {
 	c.is(pong, "PING")
 	c.is(null, "GET "+keys[1])
 }
+
+func TestFunctionsAreGuardedOnSeveralShards(t *testing.T) {
+	p := start(t)
+	w, keys := p.twin(), p.spread("k", "")
+	w.sameArgs("FUNCTION", "LOAD", library+"\nredis.register_function('put', function(_, args) return redis.call('SET', args[1], 'v') end)"+
+		"\nredis.register_function('fail', function() return nil + 1 end)")
+	w.fails(with(keys, "FCALL put 1 $0 $1"), "may be on another shard")
+	w.fails(with(keys, "FCALL_RO peek 0 $1"), "may be on another shard")
+	w.same(with(keys, "FCALL put 1 $1 {$1}:x; GET {$1}:x; DBSIZE; FCALL fail 0; FCALL_RO __HASHFOLD__control_0 0"))
+
+	// The function would be read before the transaction had replaced it.
+	contains(t, w.transact("FUNCTION DELETE lib", "FCALL bump 1 n"), "-EXECABORT", "libraries")
+	w.same("FCALL bump 1 n")
+}

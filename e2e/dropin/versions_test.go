@@ -25,6 +25,8 @@ func TestOnEachServer(t *testing.T) {
 		if v != redistest.Redis62 {
 			w.sameArgs("FUNCTION", "LOAD", library)
 			w.same(with(keys, "FCALL bump 1 $1; FCALL_RO peek 1 $2; FUNCTION STATS"))
+		} else {
+			w.same("FCALL bump 1 k")
 		}
 
 		for _, meanwhile := range []string{"GET $2", "INCR $2", "PERSIST $2", "SET $2 1 EX 1000", "DEL $2", "SET $2 1"} {
