@@ -145,8 +145,8 @@ func (s *session) subscribe(r *request) []byte {
 		sub.joining[c.kind], sub.early = nil, nil
 		s.write(out)
 	}()
-	if refusal != nil {
-		s.send(refusal)
+	// Confirmations are sent whatever CLIENT REPLY says, but use up its SKIP.
+	if s.send(refusal); refusal != nil {
 		return nil
 	}
 	confirm := func(name []byte) {

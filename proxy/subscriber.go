@@ -53,19 +53,6 @@ type subscriber struct {
 	early   []byte
 }
 
-// feed is a subscriber's connection to one shard.
-type feed struct {
-	link   *link.Link
-	shard  int
-	target string
-	has    [topicKinds]topics
-	answer chan []byte // a PING's, with the first error before it; closed on failure
-
-	// Owned by the link's reader.
-	messages resp.Buffer
-	refusal  []byte
-}
-
 func newSubscriber(s *session) *subscriber {
 	sub := &subscriber{session: s, lost: make(chan struct{}, 1), wanted: newTopics(), confirmed: newTopics(), feeds: map[control.Shard]*feed{}}
 	sub.ctx, sub.stop = context.WithCancel(s.server.ctx)
@@ -130,20 +117,22 @@ func (sub *subscriber) update(f *feed, kind topicKind, names []string) {
 }
 
 // sync waits until the feeds have acted on all that they were sent. One that answers is enough.
+// Nothing is published to a shard that is down, so its feed is left to catch up.
 func (sub *subscriber) sync(feeds ...*feed) (refusal []byte) {
 	for _, f := range feeds {
-		f.link.Send(&resp.Buffer{Data: []byte("*1\r\n$4\r\nPING\r\n")})
+		f.ping()
 	}
-	ctx, cancel := context.WithTimeout(sub.ctx, sub.session.server.settings.Load().Limits.BackendTimeout)
-	defer cancel()
-	answered := false
+	timeout, answered := sub.session.server.settings.Load().Limits.BackendTimeout, false
 	for _, f := range feeds {
-		reply, ok := f.await(ctx)
-		if answered = answered || ok; !ok {
+		f.await(sub.ctx, timeout, func() bool { return sub.hopeless(f) })
+		switch {
+		case f.caughtUp():
+			if answered = true; f.refusal.Load() != nil {
+				refusal = *f.refusal.Swap(nil)
+			}
+		case f.link.Failed() || time.Since(f.asked) >= timeout:
 			f.link.Close()
 			sub.nudge()
-		} else if reply != nil {
-			refusal = reply
 		}
 	}
 	if !answered {
@@ -152,19 +141,13 @@ func (sub *subscriber) sync(feeds ...*feed) (refusal []byte) {
 	return refusal
 }
 
-// await takes an answer that has come, even if another feed has used up the time.
-func (f *feed) await(ctx context.Context) (refusal []byte, answered bool) {
-	if len(f.answer) == 0 && !f.link.Failed() {
-		select {
-		case refusal, answered = <-f.answer:
-			return refusal, answered
-		case <-ctx.Done():
-		}
+// hopeless reports whether a silent feed is not worth waiting for. One that is
+// being replaced must end before its successor is published to.
+func (sub *subscriber) hopeless(f *feed) bool {
+	if sub.feeds[f.member] != f {
+		return time.Since(f.asked) > settling/3
 	}
-	if len(f.answer) == 0 {
-		return nil, false
-	}
-	return <-f.answer, true
+	return !sub.links.epoch.Healthy(f.shard)
 }
 
 func (sub *subscriber) nudge() {
@@ -248,7 +231,7 @@ func (sub *subscriber) open(shard int) *feed {
 	if !ep.Healthy(shard) {
 		return nil
 	}
-	f := &feed{has: newTopics(), answer: make(chan []byte, 1)}
+	f := &feed{member: ep.Shard(shard), has: newTopics(), stirred: make(chan struct{}, 1)}
 	var err error
 	f.link, err = link.Open(func(wrap func(net.Conn) net.Conn) (*endpoint.Conn, error) {
 		conn, err := sub.session.server.pool.DialFree(sub.ctx, ep.Shard(shard), control.DialOptions{Wrap: wrap})
@@ -259,7 +242,7 @@ func (sub *subscriber) open(shard int) *feed {
 	}, link.Options{
 		OnMessage: func(reply []byte) { sub.receive(f, reply) },
 		OnIdle:    func() { sub.deliver(f) },
-		OnFailure: func(error) { close(f.answer); sub.nudge() },
+		OnFailure: func(error) { f.stir(); sub.nudge() },
 	})
 	if err != nil {
 		return nil
@@ -278,14 +261,12 @@ func (sub *subscriber) receive(f *feed, reply []byte) {
 	switch {
 	case !isMessage && sub.slotChanged(f, word, rest):
 	case resp.IsError(reply):
-		f.refusal = bytes.Clone(reply)
+		refusal := bytes.Clone(reply)
+		f.refusal.Store(&refusal)
 	case resp.Is(resp.Text(word), "pong"):
 		sub.deliver(f)
-		select {
-		case f.answer <- f.refusal:
-		default:
-		}
-		f.refusal = nil
+		f.pings.Add(-1)
+		f.stir()
 	case isMessage:
 		if topic, rest := resp.Cut(rest); !internal(kind, topic, rest) {
 			sub.queue(f, kind, resp.Text(topic), reply)

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashfold/hashfold/internal/redistest"
 )
@@ -90,4 +91,31 @@ func TestPubSubOutlastsADeadShard(t *testing.T) {
 		listener.next(array("message", "c", "up"))
 		listener.is(array("pong", ""), "PING")
 	}
+}
+
+func TestSubscribingDoesNotWaitForAShardThatIsDown(t *testing.T) {
+	p := start(t)
+	listener, publisher, keys := p.dial(), p.dial(), p.spread("k", "")
+	listener.run("SUBSCRIBE first")
+	p.shards[2].Freeze()
+	if listener.Send("SUBSCRIBE", "c"); listener.Silent(7 * time.Second) {
+		t.Fatal("SUBSCRIBE waits out the backend timeout")
+	}
+	contains(t, listener.Read(), ":2\r\n")
+	publisher.is(":1\r\n", "PUBLISH c down")
+	listener.next(array("message", "c", "down"))
+
+	// A shard that was only slow has missed nothing.
+	p.shards[2].Thaw()
+	redistest.Eventually(t, "the shard to catch up", func() bool {
+		return publisher.run("EVAL return(redis.call('publish','c','up')) 1 "+keys[2]) == ":1\r\n"
+	})
+	listener.next(array("message", "c", "up"))
+	contains(t, listener.run("UNSUBSCRIBE c"), ":1\r\n")
+}
+
+func TestSubscribingUsesUpASkippedReply(t *testing.T) {
+	c := start(t).dial()
+	c.Write("CLIENT REPLY SKIP\r\nSUBSCRIBE c\r\nPING 1\r\nPING 2\r\n")
+	c.next("*3\r\n"+bulk("subscribe")+bulk("c")+":1\r\n", array("pong", "1"))
 }
