@@ -29,8 +29,9 @@ return n`
 func planInfo(b *batch, r *request) {
 	own := b.session.ownInfo()
 	reserved := standIn(r, append([]string{"EVAL", reservedScript, "0", strconv.Itoa(r.db)}, keyspace.Lasting...)...)
+	always := b.anyShard() // so that there is a reply, however their health changes meanwhile
 	for shard := range b.epoch.NumShards() {
-		if b.epoch.Healthy(shard) || shard == b.anyShard() {
+		if b.epoch.Healthy(shard) || shard == always {
 			b.add(r, shard, &r.Command)
 			b.add(r, shard, reserved)
 		}

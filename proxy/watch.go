@@ -14,7 +14,11 @@ func init() {
 		"watch":   (*session).watchKeys,
 		"unwatch": func(s *session, _ *request) []byte { s.unwatch(); return okReply },
 	})
-	plan(map[string]planner{"watch": func(*batch, *request) {}}) // its keys need only be brought
+	// Its keys need only be brought. A link that finds the epoch over makes it start again.
+	plan(map[string]planner{"watch": func(b *batch, r *request) {
+		r.reply = nil
+		b.group(r)
+	}})
 }
 
 // watch is a session's watched keys. The backends do the watching, on private
@@ -45,7 +49,7 @@ func (s *session) watchKeys(r *request) []byte {
 		return r.reply
 	}
 	defer b.leave()
-	if r.reply != nil || !b.group(r) {
+	if r.reply != nil {
 		return r.reply
 	}
 	if s.watch == nil {
