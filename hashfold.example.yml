@@ -59,6 +59,7 @@ allow_unauthenticated: false
 limits:
   max_clients: 10240
   max_request: 1GiB        # unparsed input of one client
+  max_request_total: 4GiB  # of all clients
   max_value: 512MiB        # one argument
   max_arguments: 16777216  # of one command
   max_output: 1GiB         # unsent replies of one client

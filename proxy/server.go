@@ -64,6 +64,7 @@ type Server struct {
 	stop     context.CancelFunc
 	draining atomic.Bool
 	running  sync.WaitGroup // sessions
+	input    atomic.Int64   // bytes that sessions hold and have yet to run
 
 	backends backends
 	outage   outage

@@ -45,6 +45,7 @@ type session struct {
 
 	parser resp.Parser
 	work   *workspace // nil while there is no input
+	input  int        // its share of the server's
 	window int
 	shared *linkGroup // the last one used
 
@@ -150,6 +151,7 @@ func (s *session) awaitDrain() bool {
 
 func (s *session) release() {
 	s.conn.Break()
+	s.server.input.Add(int64(-s.input))
 	if b := s.blocked.Load(); b != nil {
 		b.cancel(errQuit)
 		<-b.done
@@ -204,11 +206,8 @@ func (s *session) Received(n int) error {
 		s.drop("output before login")
 		return errQuit
 	}
-	if err == nil && s.work != nil && s.work.pending() > int(s.settings.Limits.MaxRequest) {
-		s.send(failure("ERR the request is larger than max_request, " + s.settings.Limits.MaxRequest.String()))
-		s.flush()
-		s.drop("max_request")
-		return errQuit
+	if err == nil && n > 0 && (s.work != nil || s.input > 0) {
+		return s.limitInput()
 	}
 	return err
 }
@@ -231,6 +230,9 @@ func (s *session) process() error {
 	if s.work.pending() == 0 {
 		s.work.release()
 		s.work = nil
+	}
+	if s.work != nil || s.tx != nil || s.input > 0 {
+		s.countInput()
 	}
 	if s.server.draining.Load() && s.work == nil && s.tx == nil && s.watch == nil {
 		b := s.blocked.Load()
@@ -370,12 +372,11 @@ func (s *session) write(out *resp.Buffer) {
 // mayHold drops the client if its backlog and so many bytes more are past a
 // limit. Any goroutine may call it.
 func (s *session) mayHold(bytes int64) bool {
-	const small = 1 << 20 // a client that holds less is not to blame for the total
 	limits := &s.server.settings.Load().Limits
 	switch bytes += s.conn.Backlog(); {
 	case bytes > int64(limits.MaxOutput):
 		s.drop("max_output")
-	case bytes > small && s.server.stats.Buffered.Load() > int64(limits.MaxOutputTotal):
+	case bytes > blameless && s.server.stats.Buffered.Load() > int64(limits.MaxOutputTotal):
 		s.drop("max_output_total")
 	default:
 		return true

@@ -83,7 +83,8 @@ func discarded(refusal []byte) []byte {
 
 func (s *session) enqueue(r *request) []byte {
 	tx := s.tx
-	if tx.size += r.size; tx.size > int(s.settings.Limits.MaxRequest) {
+	const perRequest, perArgument = 256, 24 // the memory that they take besides their bytes
+	if tx.size += r.size + perRequest + perArgument*len(r.Args); tx.size > int(s.settings.Limits.MaxRequest) {
 		tx.dirty, tx.requests = true, nil
 		return failure("ERR the transaction is larger than max_request, " + s.settings.Limits.MaxRequest.String())
 	}

@@ -72,6 +72,26 @@ func TestRequestLimits(t *testing.T) {
 	}
 }
 
+func TestMaxRequestTotal(t *testing.T) {
+	t.Parallel()
+	p := startLimited(t, "max_request_total: 5MiB", oneShard(t)...)
+	set := redistest.Encode("SET", "k", strings.Repeat("x", 3*mib))
+	holder, late, small := redistest.Dial(t, p.Addr), redistest.Dial(t, p.Addr), redistest.Dial(t, p.Addr)
+	holder.Expect(ok, "MULTI")
+	holder.Write(set)
+	reads(t, holder, "+QUEUED\r\n")
+	_ = late.TryWrite(set) // it may be cut off half way
+	awaitLog(t, p, "limit=max_request_total")
+	small.Expect(number(0), "EXISTS", "k")
+
+	// What has run, and what a closed client held, no longer counts.
+	holder.Expect(array(ok), "EXEC")
+	for range 3 {
+		small.Write(set)
+		reads(t, small, ok)
+	}
+}
+
 func TestLimitsBeforeLogin(t *testing.T) {
 	t.Parallel()
 	p := startConfigured(t, "password: secret\n", oneShard(t)...)

@@ -58,12 +58,13 @@ type BackendAccess struct {
 
 // Limits bound what clients and backends can cost.
 type Limits struct {
-	MaxClients     int  `yaml:"max_clients"`
-	MaxRequest     Size `yaml:"max_request"` // unparsed input of one client
-	MaxValue       Size `yaml:"max_value"`   // one argument
-	MaxArguments   int  `yaml:"max_arguments"`
-	MaxOutput      Size `yaml:"max_output"` // unsent replies of one client
-	MaxOutputTotal Size `yaml:"max_output_total"`
+	MaxClients      int  `yaml:"max_clients"`
+	MaxRequest      Size `yaml:"max_request"` // unparsed input of one client
+	MaxRequestTotal Size `yaml:"max_request_total"`
+	MaxValue        Size `yaml:"max_value"` // one argument
+	MaxArguments    int  `yaml:"max_arguments"`
+	MaxOutput       Size `yaml:"max_output"` // unsent replies of one client
+	MaxOutputTotal  Size `yaml:"max_output_total"`
 
 	BackendTimeout time.Duration `yaml:"backend_timeout"`
 	ConnectTimeout time.Duration `yaml:"connect_timeout"`
@@ -89,15 +90,16 @@ func Default() Config {
 		Listen:  DefaultListen,
 		Routing: router.Slots,
 		Limits: Limits{
-			MaxClients:     10240,
-			MaxRequest:     1 << 30,
-			MaxValue:       512 << 20,
-			MaxArguments:   1 << 24,
-			MaxOutput:      1 << 30,
-			MaxOutputTotal: 4 << 30,
-			BackendTimeout: 10 * time.Second,
-			ConnectTimeout: 2 * time.Second,
-			DrainTimeout:   10 * time.Second,
+			MaxClients:      10240,
+			MaxRequest:      1 << 30,
+			MaxRequestTotal: 4 << 30,
+			MaxValue:        512 << 20,
+			MaxArguments:    1 << 24,
+			MaxOutput:       1 << 30,
+			MaxOutputTotal:  4 << 30,
+			BackendTimeout:  10 * time.Second,
+			ConnectTimeout:  2 * time.Second,
+			DrainTimeout:    10 * time.Second,
 		},
 		Slowlog: Slowlog{Threshold: 10 * time.Millisecond, Length: 128},
 		Log:     Log{Level: slog.LevelInfo, Format: LogText},

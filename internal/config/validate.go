@@ -93,6 +93,7 @@ func (c Config) checkNumbers() error {
 		{"backend.db", int64(c.Backend.DB), true},
 		{"limits.max_clients", int64(c.Limits.MaxClients), false},
 		{"limits.max_request", int64(c.Limits.MaxRequest), false},
+		{"limits.max_request_total", int64(c.Limits.MaxRequestTotal), false},
 		{"limits.max_value", int64(c.Limits.MaxValue), false},
 		{"limits.max_arguments", int64(c.Limits.MaxArguments), false},
 		{"limits.max_output", int64(c.Limits.MaxOutput), false},
