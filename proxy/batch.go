@@ -42,7 +42,7 @@ type batch struct {
 	needed    map[int][][]byte // by database, the keys to bring
 	doomed    []dualwrite.Key  // hashes to be deleted, whose legacy keys must be brought too
 	unsure    map[int]bool     // cluster slots with a command that may be told to try again
-	libraries []redis.Library  // fetched for FCALL under a rule
+	libraries []redis.Library  // fetched for a guarded FCALL
 
 	// Memory for planning and merging.
 	positions []int

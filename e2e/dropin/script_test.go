@@ -152,5 +152,7 @@ func TestFunctionsAreGuardedOnSeveralShards(t *testing.T) {
 
 	// The function would be read before the transaction had replaced it.
 	contains(t, w.transact("FUNCTION DELETE lib", "FCALL bump 1 n"), "-EXECABORT", "libraries")
-	w.same("FCALL bump 1 n")
+	w.run("HELLO 3")
+	w.oracle.run("HELLO 3")
+	w.same("FCALL bump 1 n; FCALL_RO peek 1 none; FCALL_RO bump 1 n")
 }
