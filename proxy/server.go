@@ -66,6 +66,7 @@ type Server struct {
 	stop     context.CancelFunc
 	draining atomic.Bool
 	running  sync.WaitGroup // sessions
+	input    atomic.Int64   // bytes that sessions hold and have yet to run
 
 	gatherers []*link.Gatherer // one for each stripe; Serve sets them
 

@@ -46,6 +46,7 @@ type session struct {
 
 	parser resp.Parser
 	work   *workspace // nil while there is no input
+	input  int        // its share of the server's
 	window int
 	shared *linkGroup // the last one used
 
@@ -154,6 +155,7 @@ func (s *session) awaitDrain() bool {
 
 func (s *session) release() {
 	s.conn.Break()
+	s.server.input.Add(int64(-s.input))
 	if b := s.blocked.Load(); b != nil {
 		b.cancel(errQuit)
 		<-b.done
@@ -208,11 +210,8 @@ func (s *session) Received(n int) error {
 		s.drop("output before login")
 		return errQuit
 	}
-	if err == nil && s.work != nil && s.work.pending() > int(s.settings.Limits.MaxRequest) {
-		s.send(failure("ERR the request is larger than max_request, " + s.settings.Limits.MaxRequest.String()))
-		s.flush()
-		s.drop("max_request")
-		return errQuit
+	if err == nil && n > 0 && (s.work != nil || s.input > 0) {
+		return s.limitInput()
 	}
 	return err
 }
@@ -220,21 +219,24 @@ func (s *session) Received(n int) error {
 // process runs the commands that have arrived, until it must wait for more, for
 // a blocked command or for the client to read.
 func (s *session) process() error {
-	if settings := s.server.settings.Load(); settings != s.settings && s.blocked.Load() == nil {
-		s.configure(settings)
-	}
 	if s.work == nil {
 		s.work = workspaces.Get().(*workspace)
 	}
 	s.serving.Store(true)
-	for more := true; more; {
-		more = s.unblocked() && !s.quitting && !s.killed.Load() && !s.paused() && s.step()
+	for more := true; more && s.unblocked(); {
+		if settings := s.server.settings.Load(); settings != s.settings {
+			s.configure(settings)
+		}
+		more = !s.quitting && !s.killed.Load() && !s.paused() && s.step()
 	}
 	s.serving.Store(false)
 	s.flush()
 	if s.work.pending() == 0 {
 		s.work.release()
 		s.work = nil
+	}
+	if s.work != nil || s.tx != nil || s.input > 0 {
+		s.countInput()
 	}
 	if s.server.draining.Load() && s.work == nil && s.tx == nil && s.watch == nil {
 		b := s.blocked.Load()
@@ -381,12 +383,11 @@ func (s *session) write(out *resp.Buffer) {
 // mayHold drops the client if its backlog and so many bytes more are past a
 // limit. Any goroutine may call it.
 func (s *session) mayHold(bytes int64) bool {
-	const small = 1 << 20 // a client that holds less is not to blame for the total
 	limits := &s.server.settings.Load().Limits
 	switch bytes += s.conn.Backlog(); {
 	case bytes > int64(limits.MaxOutput):
 		s.drop("max_output")
-	case bytes > small && s.server.stats.Buffered.Load() > int64(limits.MaxOutputTotal):
+	case bytes > blameless && s.server.stats.Buffered.Load() > int64(limits.MaxOutputTotal):
 		s.drop("max_output_total")
 	default:
 		return true

@@ -83,7 +83,8 @@ func discarded(refusal []byte) []byte {
 
 func (s *session) enqueue(r *request) []byte {
 	tx := s.tx
-	if tx.size += r.size; tx.size > int(s.settings.Limits.MaxRequest) {
+	const perRequest, perArgument = 256, 24 // the memory that they take besides their bytes
+	if tx.size += r.size + perRequest + perArgument*len(r.Args); tx.size > int(s.settings.Limits.MaxRequest) {
 		tx.dirty, tx.requests = true, nil
 		return failure("ERR the transaction is larger than max_request, " + s.settings.Limits.MaxRequest.String())
 	}
@@ -151,11 +152,14 @@ type commit struct {
 	key         dualwrite.Key
 	spans       string // why one shard is not enough
 	refusal     []byte
+
+	changesLibraries bool // among the commands so far
 }
 
-// watching returns the link that holds the transaction's watches on a shard. c may be nil.
+// watching returns the link whose watches must guard a shard's commands. Only the
+// first shard has one: the others' are checked and given up beforehand. c may be nil.
 func (c *commit) watching(shard int) *private {
-	if c == nil || c.watch == nil || c.watch.epoch != c.batch.epoch {
+	if c == nil || c.watch == nil || c.watch.epoch != c.batch.epoch || shard != c.shard {
 		return nil
 	}
 	return c.watch.links[shard]
