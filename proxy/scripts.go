@@ -203,7 +203,11 @@ func (s *session) killScript(r *request) []byte {
 	ls := s.server.linksOf(s.server.pool.Current())
 	replies := make([][]byte, ls.epoch.NumShards())
 	eachShard(ls, func(ls *links, shard int) {
-		replies[shard] = clientReply(ls.epoch, shard, ls.free(shard).Do(ctx, r.Args[0], r.Args[1]).Err())
+		err := ls.free(shard).Do(ctx, r.Args[0], r.Args[1]).Err()
+		if r.Spec.Name == "function|kill" && redis.HasErrorPrefix(err, "BUSY") {
+			err = ls.free(shard).ScriptKill(ctx).Err() // a guarded function runs as a script
+		}
+		replies[shard] = clientReply(ls.epoch, shard, err)
 	})
 	if slices.ContainsFunc(replies, func(reply []byte) bool { return !resp.IsError(reply) }) {
 		return okReply

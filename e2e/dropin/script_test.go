@@ -139,6 +139,13 @@ func TestRunawayScriptCanBeSeenAndKilled(t *testing.T) {
 	contains(t, runaway.Read(), "killed by user")
 	c.is(pong, "PING")
 	c.is(null, "GET "+keys[1])
+
+	runaway.Send("FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('spin', function() while true do end end)")
+	runaway.Read()
+	runaway.Send("FCALL", "spin", "1", keys[1])
+	redistest.Eventually(t, "BUSY", func() bool { return strings.HasPrefix(c.run("PING"), "-BUSY ") })
+	elsewhere.is(ok, "FUNCTION KILL")
+	contains(t, runaway.Read(), "killed by user")
 }
 
 func TestFunctionsAreGuardedOnSeveralShards(t *testing.T) {
@@ -155,4 +162,15 @@ func TestFunctionsAreGuardedOnSeveralShards(t *testing.T) {
 	w.run("HELLO 3")
 	w.oracle.run("HELLO 3")
 	w.same("FCALL bump 1 n; FCALL_RO peek 1 none; FCALL_RO bump 1 n")
+
+	// In a pipeline, each call finds the library as the commands before it left it.
+	c := p.dial()
+	for _, word := range []string{"one", "two"} {
+		c.Write(array("FCALL", "bump", "1", "n") +
+			array("FUNCTION", "LOAD", "REPLACE", "#!lua name=other\nredis.register_function('word', function() return '"+word+"' end)") +
+			array("FCALL", "word", "0"))
+		c.Read()
+		c.Read()
+		contains(t, c.Read(), word)
+	}
 }
