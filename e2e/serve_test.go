@@ -194,7 +194,7 @@ func TestServeOnAUnixSocket(t *testing.T) {
 }
 
 func TestServeTakesOverFromTwemproxy(t *testing.T) {
-	shards, addr := redistest.StartN(t, 3), redistest.FreeAddr(t)
+	shards, addr := redistest.StartN(t, 3, redistest.WithPassword("sesame")), redistest.FreeAddr(t)
 	file := serveFile(t, `alpha:
   listen: %s
   hash: fnv1a_64
@@ -202,6 +202,8 @@ func TestServeTakesOverFromTwemproxy(t *testing.T) {
   distribution: ketama
   auto_eject_hosts: true
   redis: true
+  redis_auth: sesame
+  redis_db: 2
   servers:
    - %s:1
    - %s:2 named
@@ -221,14 +223,16 @@ func TestServeTakesOverFromTwemproxy(t *testing.T) {
 		keys = append(keys, fmt.Sprint("key:", i), fmt.Sprintf("{%d}:tagged", i))
 	}
 	old := redistest.Dial(t, addr)
+	old.Do("AUTH", "sesame")
 	for _, key := range keys {
 		old.Expect("+OK\r\n", "SET", key, key)
 	}
 	twemproxy.Kill()
 
 	p := serveProcess(t, "serving", "serve", "--config", file)
-	serveExpect(t, p.Log(), "auto_eject_hosts")
+	serveExpect(t, p.Log(), "auto_eject_hosts", "redis_db")
 	c := redistest.Dial(t, addr)
+	c.Do("AUTH", "sesame")
 	for _, key := range keys {
 		c.Expect(redistest.Bulk(key), "GET", key)
 	}

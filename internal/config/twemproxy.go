@@ -103,7 +103,11 @@ func (p twemPool) config() (Config, error) {
 	c := Default()
 	c.Routing, c.Hash, c.HashTag = router.Scheme(p.Distribution), string(p.Hash), p.HashTag
 	c.Listen, c.ListenMode = p.Listen.addr, p.Listen.mode
-	c.Password, c.Backend.Password, c.Backend.DB = p.RedisAuth, p.RedisAuth, p.RedisDB
+	c.Password, c.Backend.Password = p.RedisAuth, p.RedisAuth
+	// twemproxy sends SELECT before AUTH, and goes on in database 0 when that fails.
+	if p.RedisAuth == "" {
+		c.Backend.DB = p.RedisDB
+	}
 	if p.Timeout > 0 {
 		c.Limits.BackendTimeout = time.Duration(p.Timeout) * time.Millisecond
 	}
@@ -121,6 +125,7 @@ func (p twemPool) notes(c Config) []string {
 		set bool
 		why string
 	}{
+		{"redis_db", p.RedisDB != c.Backend.DB, "twemproxy ignores it beside redis_auth, so the keys are in database 0"},
 		{"auto_eject_hosts", p.AutoEjectHosts, "a dead shard's keys fail until it returns, and are never sent to another"},
 		{"server_retry_timeout", p.ServerRetryTimeout != 0, "shards are never ejected"},
 		{"server_failure_limit", p.ServerFailureLimit != 0, "shards are never ejected"},

@@ -18,7 +18,7 @@ const nutcrackerFile = `alpha:
   timeout: 400
   redis: true
   redis_auth: 0123
-  redis_db: 2
+  redis_db: 0
   servers:
    - 10.0.0.1:6379:1
    - 10.0.0.2:6379:3 second
@@ -34,7 +34,7 @@ func TestTwemproxyFile(t *testing.T) {
 	}
 	want := Default()
 	want.Listen, want.Routing, want.Hash, want.HashTag = "127.0.0.1:22121", router.Modula, "murmur", "{}"
-	want.Password, want.Backend.Password, want.Backend.DB = "0123", "0123", 2
+	want.Password, want.Backend.Password = "0123", "0123"
 	want.Limits.BackendTimeout = 400 * time.Millisecond
 	want.Backends = []Backend{
 		{"10.0.0.1:6379", "10.0.0.1:6379", 1}, {"second", "10.0.0.2:6379", 3}, {"cache", "cache:11211", 1},
@@ -45,6 +45,17 @@ func TestTwemproxyFile(t *testing.T) {
 	}
 	if err := got.Validate(); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestTwemproxyDatabase(t *testing.T) {
+	text := strings.Replace(nutcrackerFile, "redis_db: 0", "redis_db: 2", 1)
+	if c, notes, err := parse([]byte(text), ""); err != nil || c.Backend.DB != 0 || len(notes) != 1 {
+		t.Errorf("with redis_auth: database %d, %q, %v", c.Backend.DB, notes, err)
+	}
+	text = strings.Replace(text, "  redis_auth: 0123\n", "", 1)
+	if c, notes, err := parse([]byte(text), ""); err != nil || c.Backend.DB != 2 || notes != nil {
+		t.Errorf("without redis_auth: database %d, %q, %v", c.Backend.DB, notes, err)
 	}
 }
 
