@@ -131,6 +131,20 @@ func TestServeRefusesBadSettings(t *testing.T) {
 	}
 }
 
+func TestServeRefusesToHideKeys(t *testing.T) {
+	t.Parallel()
+	servers := redistest.StartN(t, 2)
+	for i := range 50 {
+		servers[0].Client().Set(t.Context(), fmt.Sprint("key:", i), i, 0)
+	}
+	backends := redistest.BackendArgs(servers...)
+	_, stderr, code := redistest.Run(t, append([]string{"serve", "--listen", "127.0.0.1:0"}, backends...)...)
+	if serveExpect(t, stderr, "of 50", "hashfold shard add"); code != 3 || servers[1].Client().DBSize(t.Context()).Val() != 0 {
+		t.Fatalf("exit status %d, or a record was stored", code)
+	}
+	serveExpect(t, redistest.StartProxy(t, append(backends, "--allow-stray-keys")...).Log(), "cannot reach some keys")
+}
+
 func TestServeFlagsOutrankTheFile(t *testing.T) {
 	shards, unused := redistest.StartN(t, 2), redistest.FreeAddr(t)
 	file := serveFile(t, "listen: %s\nbackends: [%q]\nrouting: modulo\nlog: {format: json}\n", unused, unused)

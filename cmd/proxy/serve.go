@@ -61,6 +61,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&f.routing, "routing", string(router.Slots), "the `scheme` that places keys: slots, consistent, modulo or range")
 	flags.Int64SliceVar(&f.given.Bounds, "bounds", nil, "with range routing, the `integers` at which the second and later shards start")
 	flags.StringArrayVar(&f.given.Pins, "pin", nil, "keep keys with this `prefix` on one shard; repeat for each")
+	flags.BoolVar(&f.given.AllowStrayKeys, "allow-stray-keys", false, "create a pool though its routing hides keys that the backends hold")
 	flags.BoolVar(&f.given.SplitTransactions, "split-transactions", false, "run a transaction that spans shards as one a shard, instead of refusing it")
 	flags.StringVar(&f.given.Migrate, "migrate", "", "start folding this `rule`, unless it was started before")
 	flags.BoolVar(&f.given.NoDualWrite, "no-dual-write", false, "with --migrate, write only the hash field")
@@ -95,6 +96,7 @@ func (f *serveFlags) load(cmd *cobra.Command) (c config.Config, notes []string, 
 		"routing":               assign(&c.Routing, router.Scheme(f.routing)),
 		"bounds":                assign(&c.Bounds, f.given.Bounds),
 		"pin":                   assign(&c.Pins, f.given.Pins),
+		"allow-stray-keys":      assign(&c.AllowStrayKeys, f.given.AllowStrayKeys),
 		"split-transactions":    assign(&c.SplitTransactions, f.given.SplitTransactions),
 		"migrate":               assign(&c.Migrate, f.given.Migrate),
 		"no-dual-write":         assign(&c.NoDualWrite, f.given.NoDualWrite),

@@ -56,9 +56,12 @@ func Start(ctx context.Context, c config.Config, log *slog.Logger, version strin
 	a := &App{log: log, version: version, stats: stats.New(), failed: make(chan error, 1)}
 	a.adopt(s)
 	a.pool, err = control.Open(ctx, control.Options{
-		Backends: s.backends, Routing: c.Spec(), Dialer: &a.dialer, DB: s.db, Listen: c.Listen, Log: log,
+		Backends: s.backends, Routing: c.Spec(), AllowStrays: c.AllowStrayKeys, Dialer: &a.dialer, DB: s.db, Listen: c.Listen, Log: log,
 	})
-	if err != nil {
+	if errors.Is(err, control.ErrStrays) {
+		return nil, operator.Refuse(err.Error(), "to spread one server's keys, serve it alone and run `hashfold shard add`; "+
+			"to take over a pool, give its routing, names, weights and order; to do without those keys, pass --allow-stray-keys")
+	} else if err != nil {
 		return nil, err
 	}
 	a.assemble(s)

@@ -30,6 +30,8 @@ type Config struct {
 	Pins     []string      `yaml:"pins"`
 	Hash     string        `yaml:"hash" nonempty:"true"`
 	HashTag  string        `yaml:"hash_tag"`
+	// AllowStrayKeys creates a pool though its routing hides keys that the backends hold.
+	AllowStrayKeys bool `yaml:"allow_stray_keys"`
 
 	SplitTransactions bool   `yaml:"split_transactions"`
 	Migrate           string `yaml:"migrate"`

@@ -28,6 +28,8 @@ type Options struct {
 	// Routing places the keys of a new pool. Its scheme defaults to slots, and
 	// its shards to Backends.
 	Routing router.Spec
+	// AllowStrays creates a pool that would otherwise be refused with [ErrStrays].
+	AllowStrays bool
 	// Dialer holds credentials and TLS settings. It may be nil.
 	Dialer *endpoint.Dialer
 	// DB is the backend database that clients know as 0. Unless it is 0, they
@@ -88,7 +90,7 @@ func (p *Pool) open(ctx context.Context, o Options) error {
 	if slices.ContainsFunc(given, func(s sighting) bool { return s.hello.Mode == "cluster" }) {
 		doc, err = p.openCluster(ctx, wish, given)
 	} else {
-		doc, err = p.openShards(ctx, wish, given)
+		doc, err = p.openShards(ctx, wish, given, o.AllowStrays)
 	}
 	if err != nil {
 		return err
@@ -123,10 +125,10 @@ func (p *Pool) look(ctx context.Context, shards []Shard) ([]sighting, error) {
 	})
 }
 
-func (p *Pool) openShards(ctx context.Context, wish *Record, given []sighting) (*document, error) {
+func (p *Pool) openShards(ctx context.Context, wish *Record, given []sighting, allowStrays bool) (*document, error) {
 	doc, err := p.newest(given)
 	if err == nil && doc == nil {
-		if doc, err = p.create(ctx, wish, given); err != nil || doc.Pool == wish.Pool {
+		if doc, err = p.create(ctx, wish, given, allowStrays); err != nil || doc.Pool == wish.Pool {
 			return doc, err
 		}
 		// Another proxy was a moment faster.
@@ -194,8 +196,9 @@ func (p *Pool) newest(given []sighting) (*document, error) {
 }
 
 // create stores a new pool's record, and returns it or a rival's.
-func (p *Pool) create(ctx context.Context, wish *Record, given []sighting) (*document, error) {
-	if _, err := compile(wish, placements{}); err != nil {
+func (p *Pool) create(ctx context.Context, wish *Record, given []sighting, allowStrays bool) (*document, error) {
+	compiled, err := compile(wish, placements{})
+	if err != nil {
 		return nil, err
 	}
 	doc := &document{Record: *wish.Clone(), Servers: map[string]traits{}}
@@ -210,6 +213,9 @@ func (p *Pool) create(ctx context.Context, wish *Record, given []sighting) (*doc
 	}
 	nodes := p.nodesOf(wish.Shards)
 	if err := distinct(ctx, nodes); err != nil {
+		return nil, err
+	}
+	if err := p.checkStrays(ctx, nodes, compiled.to, allowStrays); err != nil {
 		return nil, err
 	}
 	for i, k := range p.keepers(nodes) {
