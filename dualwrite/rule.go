@@ -13,7 +13,7 @@ type Phase string
 
 // The phases, in order. Undoing can follow any other.
 const (
-	Moving   Phase = "moving"   // keys are on their way to their hash's shard
+	Moving   Phase = "moving"   // keys go to their hash's shard, and nothing is folded yet
 	Copying  Phase = "copying"  // writes are folded, and the backfill runs
 	Synced   Phase = "synced"   // the backfill has ended
 	Cutover  Phase = "cutover"  // the field wins, and hash names are open

@@ -1,12 +1,15 @@
 package migration_test
 
 import (
+	"cmp"
 	"errors"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/migration"
+	"github.com/hashfold/hashfold/internal/job"
 	"github.com/hashfold/hashfold/internal/operator"
 	"github.com/hashfold/hashfold/internal/redistest"
 )
@@ -89,6 +92,50 @@ func TestStartGates(t *testing.T) {
 	p.take(users, "start", "verify")
 	outsider.Do("GET", "user:1:name")
 	p.asks(users, "cutover", outsider.Socket.LocalAddr().String())
+}
+
+func TestAKeyThatStartMissedIsLeftWhole(t *testing.T) {
+	for _, shards := range []int{1, 2} {
+		t.Run(strconv.Itoa(shards), func(t *testing.T) {
+			t.Parallel()
+			p := openIdle(t, redistest.StartN(t, shards)...)
+			p.LoadUsers(20)
+			want := p.Contents()
+			step, err := p.try(users, "start")
+			if err != nil {
+				t.Fatal(err)
+			}
+			p.Do("hset", "user:7", "name", "not the string's")
+			want["user:7 name"] = "not the string's"
+			p.Go(p.Jobs.Run)
+			if status, err := p.Jobs.Wait(p.ctx, step.Job); err != nil || status.State != job.Failed || !strings.Contains(status.Reason, "(user:7)") {
+				t.Errorf("%v, %+v", err, status)
+			}
+			if s := p.status(users); s.Ending != migration.RolledBack {
+				t.Errorf("status: %+v", s)
+			}
+			p.holds(want)
+		})
+	}
+}
+
+func TestRollbackBeforeTheRecheckUnfoldsNothing(t *testing.T) {
+	for _, shards := range []int{1, 2} {
+		t.Run(strconv.Itoa(shards), func(t *testing.T) {
+			t.Parallel()
+			p := openIdle(t, redistest.StartN(t, shards)...)
+			tagged := dualwrite.Rule{Template: "user:{<id>}:<field>"}
+			step, err := p.try(tagged, "start")
+			if err := cmp.Or(err, p.Jobs.Cancel(p.ctx, step.Job)); err != nil {
+				t.Fatal(err)
+			}
+			p.Do("hset", "user:{7}", "name", "Ann")
+			p.Go(p.Jobs.Run)
+			p.take(tagged, "rollback")
+			p.holds(map[string]string{"user:{7} name": "Ann"})
+			p.refuses(tagged, "start", "user:{7}")
+		})
+	}
 }
 
 func TestCutoverSeesTheFleetsCounts(t *testing.T) {

@@ -30,10 +30,17 @@ type proxy struct {
 }
 
 func open(t *testing.T, servers ...*redistest.Server) *proxy {
+	p := openIdle(t, servers...)
+	p.Go(p.Jobs.Run)
+	return p
+}
+
+// openIdle returns a proxy that runs no jobs yet.
+func openIdle(t *testing.T, servers ...*redistest.Server) *proxy {
 	r := rig.Open(t, servers...)
 	p := &proxy{Rig: r, t: t, ctx: operator.WithConsent(t.Context()), tally: new(dualwrite.Tally)}
 	p.Migrator = migration.New(migration.Options{Pool: r.Pool, Jobs: r.Jobs, Mover: move.New(r.Pool, r.Jobs), Tally: p.tally})
-	r.Go(r.Jobs.Run, p.Run)
+	r.Go(p.Run)
 	return p
 }
 

@@ -125,7 +125,7 @@ func (m *Migrator) Export(ctx context.Context, r ExportRequest) (Exported, error
 		return Exported{}, err
 	}
 	// A string that becomes a field behind the scan would be in neither the pool nor the file.
-	if j, ok := jobOf(rec, TargetOf(rule)); ok && j.Kind == kindBackfill && rule.NoDualWrite {
+	if j, ok := jobOf(rec, TargetOf(rule)); ok && (j.Kind == kindRecheck || j.Kind == kindBackfill) && rule.NoDualWrite {
 		if status, err := m.jobs.Status(ctx, j.ID); err != nil {
 			return Exported{}, err
 		} else if status.State != job.Paused {

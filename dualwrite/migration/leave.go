@@ -36,12 +36,18 @@ func (m *Migrator) Rollback(ctx context.Context, r Request) (Step, error) {
 			job.Remove(rec, j.ID)
 		}
 		first := stage(kindUndo, rule)
-		if rule.Phase == dualwrite.Moving { // nothing is folded yet
-			move.Reverse(rec)
-			rule.Phase, first = "", stage(kindMoveBack, rule)
-		} else {
+		switch {
+		case rule.Phase != dualwrite.Moving:
 			rule.Phase = dualwrite.Undoing
 			edit(rec, rule)
+		case arriving(rec, rule): // nothing is folded yet
+			move.Reverse(rec)
+			rule.Phase, first = "", stage(kindMoveBack, rule)
+		default: // nor during the recheck
+			rule.Phase = ""
+			if first, err = m.leave(rec, rule); first == nil || err != nil {
+				return Step{Rule: rule}, err
+			}
 		}
 		return Step{Rule: rule, Job: job.Add(rec, "roll back "+label(rule), r.Rate, first)}, nil
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/hashfold/hashfold/dualwrite/migration"
 	"github.com/hashfold/hashfold/dualwrite/rollback"
 	"github.com/hashfold/hashfold/internal/job"
+	"github.com/hashfold/hashfold/internal/move"
 	"github.com/hashfold/hashfold/internal/redistest"
 )
 
@@ -139,11 +140,11 @@ func TestRollbackInMidJob(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			redistest.Eventually(t, "the job to begin", func() bool { return p.status(users).Job.Seen > 0 })
+			redistest.Eventually(t, "the job to begin", func() bool {
+				s := p.status(users)
+				return s.Job.Seen > 0 && s.Phase == c.phase
+			})
 			slow := p.status(users)
-			if slow.Phase != c.phase {
-				t.Fatalf("phase %s", slow.Phase)
-			}
 			p.refuses(users, "verify", "hashfold job wait")
 			p.take(users, "rollback")
 			p.holds(before)
@@ -212,8 +213,8 @@ func TestTaggedKeysNeedNoMove(t *testing.T) {
 	p := open(t, redistest.StartN(t, 2)...)
 	p.Do("set", "user:{1}:name", "Ann")
 	step, err := p.try(dualwrite.Rule{Template: "user:{<id>}:<field>"}, "start")
-	if p.done(step, err); step.Rule.Phase != dualwrite.Copying {
-		t.Errorf("it began in phase %s", step.Rule.Phase)
+	if _, moved := p.done(step, err).Counts[move.Moved]; moved {
+		t.Error("it began with a move")
 	}
 }
 

@@ -22,13 +22,17 @@ const KindVerify = "verify"
 // The other kinds of stage. The arguments of each name its rule.
 const (
 	kindMoveIn   = "move-in"
+	kindRecheck  = "recheck"
 	kindBackfill = "backfill"
 	kindFinish   = "finish"
 	kindUndo     = "undo"
 	kindMoveBack = "move-back"
 )
 
-var kinds = []string{kindMoveIn, kindBackfill, KindVerify, kindFinish, kindUndo, kindMoveBack}
+// kindGiveUp is a stage that only fails. Its argument is the cause.
+const kindGiveUp = "give-up"
+
+var kinds = []string{kindMoveIn, kindRecheck, kindBackfill, KindVerify, kindFinish, kindUndo, kindMoveBack}
 
 func stage(kind string, r dualwrite.Rule) *job.Stage { return job.NewStage(kind, walk.ArgsFor(r)) }
 
@@ -48,6 +52,8 @@ func ruleOf(a walk.Args) dualwrite.Rule { return dualwrite.Rule{Template: a.Temp
 
 func (m *Migrator) registerStages() {
 	job.Register(m.jobs, kindMoveIn, m.moveIn)
+	job.Register(m.jobs, kindRecheck, m.recheck)
+	job.Register(m.jobs, kindGiveUp, giveUp)
 	job.Register(m.jobs, kindBackfill, m.backfill)
 	job.Register(m.jobs, KindVerify, m.verify)
 	job.Register(m.jobs, kindFinish, m.finish)
@@ -66,11 +72,41 @@ func advance(rec *control.Record, a walk.Args, phase dualwrite.Phase) error {
 	return nil
 }
 
+// phaseInPlace is a new rule's phase once its keys are on their hashes' shards.
+func phaseInPlace(r dualwrite.Rule) dualwrite.Phase {
+	if r.Adopt {
+		return dualwrite.Copying
+	}
+	return dualwrite.Moving // until the recheck
+}
+
+// arriving reports whether the move in progress is the one that a rule began with.
+func arriving(rec *control.Record, r dualwrite.Rule) bool {
+	return rec.From != nil && !slices.ContainsFunc(rec.From.Rules, TargetOf(r).names)
+}
+
+// startStage returns what start's job has to do next.
+func startStage(rec *control.Record, r dualwrite.Rule) *job.Stage {
+	switch {
+	case arriving(rec, r):
+		return stage(kindMoveIn, r)
+	case r.Phase == dualwrite.Moving:
+		return stage(kindRecheck, r)
+	}
+	return stage(kindBackfill, r)
+}
+
 func (m *Migrator) moveIn(a walk.Args) job.Work {
 	w := m.mover.Work()
 	w.End = func(rec *control.Record, _ job.Result) (*job.Stage, error) {
 		move.End(rec)
-		return job.NewStage(kindBackfill, a), advance(rec, a, dualwrite.Copying)
+		r, err := find(rec, TargetOf(ruleOf(a)))
+		if err != nil {
+			return nil, job.Fail(err)
+		}
+		r.Phase = phaseInPlace(r)
+		edit(rec, r)
+		return startStage(rec, r), nil
 	}
 	w.Cancel = func(rec *control.Record) (*job.Stage, error) {
 		move.Reverse(rec)
@@ -126,6 +162,10 @@ func (m *Migrator) undo(a walk.Args) job.Work {
 
 func (m *Migrator) moveBack(walk.Args) job.Work {
 	w := m.mover.Work()
+	w.End = func(rec *control.Record, result job.Result) (*job.Stage, error) {
+		move.End(rec)
+		return giveUpAfter(result), nil
+	}
 	w.Cancel = func(*control.Record) (*job.Stage, error) {
 		return nil, operator.Refuse("the rule is gone, and its keys must get back to their own shards",
 			"slow the job with `hashfold job resume ID --rate N`, or pause it")

@@ -219,7 +219,7 @@ func begin(rec *control.Record, rule dualwrite.Rule, moves bool, rate int) (Step
 			return Step{}, err
 		}
 	} else {
-		rule.Phase = dualwrite.Copying
+		rule.Phase = phaseInPlace(rule)
 		rec.Layout = with(rec.Layout, rule, rule.Phase)
 	}
 	if _, err := dualwrite.Compile(rec.Rules); err != nil {
@@ -233,11 +233,7 @@ func begin(rec *control.Record, rule dualwrite.Rule, moves bool, rate int) (Step
 }
 
 func addStartJob(rec *control.Record, rule dualwrite.Rule, rate int) Step {
-	kind := kindBackfill
-	if rule.Phase == dualwrite.Moving {
-		kind = kindMoveIn
-	}
-	return Step{Rule: rule, Job: job.Add(rec, "start "+label(rule), rate, stage(kind, rule))}
+	return Step{Rule: rule, Job: job.Add(rec, "start "+label(rule), rate, startStage(rec, rule))}
 }
 
 // resume serves a start that is run again.
