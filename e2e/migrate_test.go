@@ -13,6 +13,7 @@ import (
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/migration"
 	"github.com/hashfold/hashfold/internal/job"
+	"github.com/hashfold/hashfold/internal/operator"
 	"github.com/hashfold/hashfold/internal/redistest"
 )
 
@@ -127,6 +128,25 @@ func TestMigrateWatch(t *testing.T) {
 	redistest.Eventually(t, "a watch that sees the DEL", func() bool {
 		refused := migrateJSON[migration.Plan](p, "migrate", "plan", migrateRule, "--watch", "200ms").Traffic.Refused
 		return len(refused) == 1 && refused[0].Command == "DEL" && refused[0].Example == "user:1"
+	})
+}
+
+func TestMigratePlanIsPacedAndCanBeFollowed(t *testing.T) {
+	t.Parallel()
+	p := migrateStart(t, 1)
+	p.load(migrateUsers(400))
+	client, err := operator.NewClient(operator.Login{Addr: p.Addr})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	scan, rule := migration.Scan{Token: "t"}, dualwrite.Rule{Template: migrateRule}
+	go func() {
+		_, _ = operator.Call[migration.Plan](t.Context(), client, migration.VerbPlan, migration.PlanRequest{Scan: scan, Rule: rule, Rate: 10})
+	}()
+	redistest.Eventually(t, "a plan that has stopped part of the way", func() bool {
+		s, _ := operator.Call[job.Status](t.Context(), client, migration.VerbProgress, migration.ProgressRequest{Scan: scan})
+		return s.Seen > 0 && s.Seen < 1000 && s.Total > 1200
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/job"
 	"github.com/hashfold/hashfold/internal/operator"
 )
@@ -34,8 +36,17 @@ func addJobFlags(cmd *cobra.Command) *jobFlags {
 	f := &jobFlags{}
 	cmd.Flags().BoolVar(&f.detach, "detach", false, "return once the job has started")
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "say what would happen, and change nothing")
-	cmd.Flags().IntVar(&f.rate, "rate", 0, "work on at most `N` keys a second (default: no cap)")
+	addRateFlag(cmd, &f.rate)
 	return f
+}
+
+func addRateFlag(cmd *cobra.Command, rate *int) {
+	cmd.Flags().Func("rate", "work on at most `N` keys a second (default: no cap)", func(text string) (err error) {
+		if *rate, err = strconv.Atoi(text); err != nil || *rate < 0 {
+			return errors.New("want a number of keys a second, or 0 for no cap")
+		}
+		return nil
+	})
 }
 
 // followJob shows a job's progress until it ends. It fails unless the job was done.
@@ -66,9 +77,7 @@ func awaitJob(c *console, id int) (job.Status, error) {
 		case time.Since(answered) > proxyPatience:
 			return s, fmt.Errorf("%w; the job goes on in any live proxy: follow it with `hashfold job wait %d`", err, id)
 		}
-		select {
-		case <-time.After(wait):
-		case <-c.ctx.Done():
+		if !clock.Sleep(c.ctx, wait) {
 			return s, c.ctx.Err()
 		}
 	}
@@ -97,7 +106,10 @@ func (v *progressView) show(s job.Status) {
 		_ = v.bar.Set64(min(steps*s.Seen/max(s.Total, 1), steps-1))
 	case time.Since(v.printed) >= lineEvery || s.State != v.state && s.State != job.Running:
 		v.printed, v.state = time.Now(), s.State
-		fmt.Fprintf(v.c.errOut, "job %d, %s: %s\n", s.ID, s.Kind, progressText(s))
+		if s.ID != 0 {
+			fmt.Fprintf(v.c.errOut, "job %d, ", s.ID)
+		}
+		fmt.Fprintf(v.c.errOut, "%s: %s\n", s.Kind, progressText(s))
 	}
 }
 

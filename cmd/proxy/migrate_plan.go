@@ -19,7 +19,9 @@ func newDiscoverCommand() *cobra.Command {
 	var request migration.DiscoverRequest
 	cmd := &cobra.Command{Use: "discover", Short: "Scan the pool and propose rules"}
 	cmd.Flags().IntVar(&request.DB, "db", 0, "the `database` to scan")
+	addRateFlag(cmd, &request.Rate)
 	return operatorCommand(cmd, func(c *console, _ []string) error {
+		c, request.Scan = scanning(c, request.DB)
 		found, err := call[migration.Discovered](c, migration.VerbDiscover, request)
 		if err != nil {
 			return err
@@ -81,6 +83,7 @@ func newPlanCommand() *cobra.Command {
 		Example: "  hashfold migrate plan 'user:<id>:<field>' --watch 30s",
 	}
 	ruleOf := ruleFlags(cmd)
+	addRateFlag(cmd, &request.Rate)
 	cmd.Flags().DurationVar(&request.Watch, "watch", 0, "count the live commands that the rule would refuse, for this `duration` (uses MONITOR)")
 	return operatorCommand(cmd, func(c *console, args []string) (err error) {
 		if request.Rule, err = ruleOf(args[0]); err != nil {
@@ -89,6 +92,7 @@ func newPlanCommand() *cobra.Command {
 		if request.Watch < 0 {
 			return usagef("--watch cannot be negative")
 		}
+		c, request.Scan = scanning(c, request.Rule.DB)
 		p, err := call[migration.Plan](c, migration.VerbPlan, request)
 		if err != nil {
 			return err

@@ -111,7 +111,9 @@ func newStartCommand() *cobra.Command {
 		if request.Rule, err = ruleOf(args[0]); err != nil {
 			return err
 		}
-		started, err := call[migration.Started](c, migration.VerbStart, request)
+		var checking *console
+		checking, request.Scan = scanning(c, request.Rule.DB)
+		started, err := call[migration.Started](checking, migration.VerbStart, request)
 		if err != nil {
 			return err
 		}
@@ -121,7 +123,7 @@ func newStartCommand() *cobra.Command {
 				return err
 			}
 			request.Settled = true
-			if started, err = call[migration.Started](c, migration.VerbStart, request); err != nil {
+			if started, err = call[migration.Started](checking, migration.VerbStart, request); err != nil {
 				return err
 			}
 		}

@@ -17,7 +17,10 @@ import (
 
 // DiscoverRequest asks for proposals.
 type DiscoverRequest struct {
+	Scan
 	DB int `json:"db,omitempty"`
+	// Rate caps the keys per second that are scanned.
+	Rate int `json:"rate,omitempty"`
 }
 
 // Discovered lists likely rules, the greatest saving first.
@@ -27,13 +30,18 @@ type Discovered struct {
 
 // Discover proposes rules for the keys that no rule has yet.
 func (m *Migrator) Discover(ctx context.Context, r DiscoverRequest) (Discovered, error) {
+	ctx, done := m.pace(ctx, r.Scan, r.Rate)
+	defer done()
 	reports, err := discover.Propose(ctx, m.pool, r.DB)
 	return Discovered{append([]plan.Report{}, reports...)}, err
 }
 
 // PlanRequest asks what a rule would do.
 type PlanRequest struct {
+	Scan
 	Rule dualwrite.Rule `json:"rule"`
+	// Rate caps the keys per second that are scanned.
+	Rate int `json:"rate,omitempty"`
 	// Watch is how long to follow live commands, if at all.
 	Watch time.Duration `json:"watch,omitempty"`
 }
@@ -52,6 +60,8 @@ type Plan struct {
 
 // Plan surveys the pool for a rule that is not in force. It changes nothing.
 func (m *Migrator) Plan(ctx context.Context, r PlanRequest) (p Plan, err error) {
+	ctx, done := m.pace(ctx, r.Scan, r.Rate)
+	defer done()
 	rec, err := m.record(ctx)
 	if err != nil {
 		return p, err

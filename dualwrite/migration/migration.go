@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/sweep"
@@ -30,6 +31,7 @@ import (
 const (
 	VerbDiscover  = "migrate.discover"
 	VerbPlan      = "migrate.plan"
+	VerbProgress  = "migrate.progress"
 	VerbStatus    = "migrate.status"
 	VerbStart     = "migrate.start"
 	VerbVerify    = "migrate.verify"
@@ -42,13 +44,15 @@ const (
 	VerbOverrule  = "migrate.overrule"
 )
 
-// Options are the parts of a proxy that migrations use. Only Log may be nil.
+// Options are the parts of a proxy that migrations use. Commands and Log may be nil.
 type Options struct {
 	Pool  *control.Pool
 	Jobs  *job.Runner
 	Mover *move.Mover
 	Tally *dualwrite.Tally
-	Log   *slog.Logger
+	// Commands returns how many commands this proxy's clients have sent.
+	Commands func() uint64
+	Log      *slog.Logger
 }
 
 // Migrator serves one proxy's migration commands. It is safe for concurrent use.
@@ -61,13 +65,19 @@ type Migrator struct {
 	flusher flusher
 	history history
 	waiting waitingBoot
+
+	commands func() uint64
+	scans    sync.Map // Scan.Token to the *atomic.Int64 of keys seen
 }
 
 // New returns a Migrator, and gives the runner its handlers. Call it before the runner runs.
 func New(o Options) *Migrator {
-	m := &Migrator{pool: o.Pool, jobs: o.Jobs, mover: o.Mover, log: o.Log, sweeper: sweep.New(o.Pool, o.Jobs)}
+	m := &Migrator{pool: o.Pool, jobs: o.Jobs, mover: o.Mover, log: o.Log, commands: o.Commands, sweeper: sweep.New(o.Pool, o.Jobs)}
 	if m.log == nil {
 		m.log = slog.New(slog.DiscardHandler)
+	}
+	if m.commands == nil {
+		m.commands = func() uint64 { return 0 }
 	}
 	m.flusher.tally = o.Tally
 	m.registerStages()
@@ -78,6 +88,7 @@ func New(o Options) *Migrator {
 func (m *Migrator) Register(mux *operator.Mux) {
 	operator.Handle(mux, VerbDiscover, m.Discover)
 	operator.Handle(mux, VerbPlan, m.Plan)
+	operator.Handle(mux, VerbProgress, m.Progress)
 	operator.Handle(mux, VerbStatus, m.Status)
 	operator.Handle(mux, VerbStart, m.Start)
 	operator.Handle(mux, VerbVerify, m.Verify)

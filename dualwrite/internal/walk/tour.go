@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -32,11 +33,21 @@ type Tour struct {
 // Visit handles a page of one shard, within an epoch.
 type Visit func(ep *control.Epoch, shard int, page Page) error
 
+type afterStepKey struct{}
+
+// AfterEachStep has f called after each step of the tours that run under the
+// returned context, with the keys seen and the time taken. f may sleep.
+func AfterEachStep(ctx context.Context, f func(keys int, took time.Duration)) context.Context {
+	return context.WithValue(ctx, afterStepKey{}, f)
+}
+
 // Run takes steps until the tour is done, or until enough, if set, says so.
 // It holds up no change for longer than a step.
 func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enough func() bool, visit Visit) error {
 	var checked *control.Epoch
+	afterStep, _ := ctx.Value(afterStepKey{}).(func(int, time.Duration))
 	for !t.Done && (enough == nil || !enough()) {
+		began, seen := time.Now(), 0
 		err := job.Inside(ctx, pool, func(ep *control.Epoch) error {
 			if ep != checked {
 				if err := t.check(ep, db); err != nil {
@@ -51,7 +62,7 @@ func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enou
 			if err := visit(ep, t.Shard, page); err != nil {
 				return err
 			}
-			if t.At = at; at.Ended() {
+			if t.At, seen = at, page.Seen; at.Ended() {
 				t.Shard++
 				t.Done = t.Shard == ep.NumShards()
 			}
@@ -59,6 +70,9 @@ func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enou
 		})
 		if err != nil {
 			return err
+		}
+		if afterStep != nil {
+			afterStep(seen, time.Since(began))
 		}
 	}
 	return nil

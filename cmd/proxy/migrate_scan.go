@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"time"
+
+	"github.com/hashfold/hashfold/dualwrite/migration"
+	"github.com/hashfold/hashfold/internal/clock"
+	"github.com/hashfold/hashfold/internal/job"
+	"github.com/hashfold/hashfold/internal/operator"
+)
+
+const scanPollEvery = 500 * time.Millisecond
+
+// scanCaller shows the progress of a scan while a request is out, and so never
+// over a question.
+type scanCaller struct {
+	c    *console
+	poll migration.ProgressRequest
+}
+
+// scanning returns a console for requests that scan a database, and what they must carry.
+func scanning(c *console, db int) (*console, migration.Scan) {
+	scan, following := migration.Scan{Token: rand.Text()}, *c
+	following.client = scanCaller{c, migration.ProgressRequest{Scan: scan, DB: db}}
+	return &following, scan
+}
+
+func (s scanCaller) Operate(ctx context.Context, verb string, request []byte) ([]byte, error) {
+	polling, stop := context.WithCancel(ctx)
+	var shown sync.WaitGroup
+	defer shown.Wait()
+	defer stop()
+	shown.Go(func() {
+		view := progressView{c: s.c, printed: time.Now()}
+		defer view.clear()
+		for clock.Sleep(polling, scanPollEvery) {
+			// The request itself reports any fault.
+			if status, err := operator.Call[job.Status](polling, s.c.client, migration.VerbProgress, s.poll); err == nil && status.Seen > 0 {
+				view.show(status)
+			}
+		}
+	})
+	return s.c.client.Operate(ctx, verb, request)
+}

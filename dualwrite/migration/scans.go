@@ -1,0 +1,73 @@
+package migration
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashfold/hashfold/dualwrite/internal/walk"
+	"github.com/hashfold/hashfold/internal/clock"
+	"github.com/hashfold/hashfold/internal/control"
+	"github.com/hashfold/hashfold/internal/job"
+)
+
+// Discover, plan and start's check read the whole keyspace within one request.
+// They are not jobs, since their findings are in one proxy's memory, and since
+// listing a job is a change, which needs rights and holds clients.
+
+// Scan lets the sender of such a request follow it.
+type Scan struct {
+	// Token, if set, is a random text for [Migrator.Progress].
+	Token string `json:"token,omitempty"`
+}
+
+// Like a job, a scan rests three times as long as it worked while clients are served.
+const (
+	scanRest = 3
+	mostRest = 100 * time.Millisecond
+)
+
+// pace returns a context whose scans make way for this proxy's clients, and see
+// at most rate keys a second unless that is 0. Call done after them.
+func (m *Migrator) pace(ctx context.Context, s Scan, rate int) (paced context.Context, done func()) {
+	seen, commands := new(atomic.Int64), m.commands()
+	m.scans.Store(s.Token, seen)
+	return walk.AfterEachStep(ctx, func(keys int, took time.Duration) {
+		seen.Add(int64(keys))
+		var rest time.Duration
+		if rate > 0 {
+			rest = time.Duration(keys)*time.Second/time.Duration(rate) - took
+		}
+		if now := m.commands(); now != commands {
+			commands, rest = now, max(rest, min(scanRest*took, mostRest))
+		}
+		if rest > 0 {
+			clock.Sleep(ctx, rest)
+		}
+	}), func() { m.scans.Delete(s.Token) }
+}
+
+// ProgressRequest asks how far a scan of a database has come.
+type ProgressRequest struct {
+	Scan
+	DB int `json:"db,omitempty"`
+}
+
+// Progress gives the keys that a scan has seen, and their total, as a job would.
+// Both are 0 if this proxy has no such scan.
+func (m *Migrator) Progress(ctx context.Context, r ProgressRequest) (job.Status, error) {
+	s := job.Status{Kind: "scan", State: job.Running}
+	seen, ok := m.scans.Load(r.Token)
+	if !ok {
+		return s, nil
+	}
+	err := job.Inside(ctx, m.pool, func(ep *control.Epoch) error {
+		lanes, err := job.InDatabase(r.DB)(ctx, ep)
+		for _, lane := range lanes {
+			s.Total += lane.Total
+		}
+		return err
+	})
+	s.Seen = min(seen.(*atomic.Int64).Load(), s.Total) // some requests go round twice
+	return s, err
+}
