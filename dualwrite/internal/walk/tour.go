@@ -18,7 +18,7 @@ import (
 const tourPage = 500
 
 // ErrChanged ends a tour whose position no longer holds.
-var ErrChanged = operator.Refuse("the pool's shards or rules changed during the scan", "run the command again")
+var ErrChanged = operator.Refuse("the pool's servers, shards or rules changed during the scan", "run the command again")
 
 // Tour is a walk over every shard in turn, outside any job. Its JSON form lets
 // a client carry it from one request to the next. The zero value is the start.
@@ -28,6 +28,8 @@ type Tour struct {
 	Done  bool     `json:"done"`
 	// Layout identifies the placement of keys that the position holds for.
 	Layout uint64 `json:"layout,string"`
+	// Server is the run of the server that gave the position.
+	Server string `json:"server,omitempty"`
 }
 
 // Visit handles a page of one shard, within an epoch.
@@ -49,8 +51,11 @@ func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enou
 	for !t.Done && (enough == nil || !enough()) {
 		began, seen := time.Now(), 0
 		err := job.Inside(ctx, pool, func(ep *control.Epoch) error {
-			if ep != checked {
+			if ep != checked || t.At.Ended() {
 				if err := t.check(ep, db); err != nil {
+					return err
+				}
+				if err := t.checkServer(ctx, ep); err != nil {
 					return err
 				}
 				checked = ep
@@ -100,5 +105,19 @@ func (t *Tour) check(ep *control.Epoch, db int) error {
 		return ErrChanged
 	}
 	t.Layout = layout
+	return nil
+}
+
+// checkServer refuses a cursor from before a restart, a failover or a
+// replacement. The new process would take it, and pass over keys.
+func (t *Tour) checkServer(ctx context.Context, ep *control.Epoch) error {
+	info, err := job.ReadInfo(ctx, ep.Client(t.Shard, 0), "server")
+	if err != nil {
+		return fmt.Errorf("shard %s: %w", ep.Shard(t.Shard).Name, err)
+	}
+	if !t.At.Ended() && t.Server != info["run_id"] {
+		return ErrChanged
+	}
+	t.Server = info["run_id"]
 	return nil
 }
