@@ -79,12 +79,17 @@ func TestMigrateGates(t *testing.T) {
 		return append([]string{"migrate", verb, migrateRule}, flags...)
 	}
 
-	for _, args := range [][]string{{"migrate", "start", "user:<id>"}, {"migrate", "start"}, command("start", "--buckets", "-1"), {"sweep", "h"}} {
+	for _, args := range [][]string{
+		{"migrate", "start", "user:<id>"}, {"migrate", "start"}, {"migrate", "start", migrateRule + "\r"}, {"sweep", "h"},
+		command("start", "--buckets", "-1"), command("start", "--rate", "-1"), command("start", "--fields", ""), command("rollback", "--to-file", ""),
+	} {
 		if _, stderr, code := p.Run(args...); code != 2 {
 			t.Errorf("%q: exit status %d: %s", args, code, stderr)
 		}
 	}
 	p.refused(command("verify"), "no rule")
+	migrateSays(t, p.step("start", "--dry-run", "--except", "name, email"), "has 21 keys")
+	migrateSays(t, p.MustRun("migrate", "start", "usr:<id>:<field>"), "No key matches")
 	app.Do("SET", "user:3", "in the way")
 	migrateSays(t, p.step("plan"), "start would refuse", "user:3")
 	p.refused(command("start", "--yes"), "user:3", "--adopt")

@@ -82,7 +82,8 @@ func TestServeCommandLine(t *testing.T) {
 		{"srve", 2, `did you mean "serve"`},
 		{"shard lst --proxy x", 2, `did you mean "list"`},
 		{"serve --bakend x", 2, "See `hashfold serve --help`"},
-		{"serve extra", 2, "extra"},
+		{"serve extra", 2, "arguments for: hashfold serve [flags]"},
+		{"shard replace b=x", 2, "hashfold shard replace NAME ADDR"},
 		{"shard list --proxy " + redistest.FreeAddr(t), 1, "check that it runs"},
 		{"shard list --json --proxy " + redistest.FreeAddr(t), 1, `{"error":"no answer`},
 	} {
@@ -101,6 +102,7 @@ func TestServeRefusesBadSettings(t *testing.T) {
 		{"", "no backends"},
 		{"--backend nowhere", "host:port"},
 		{"--backend redis://:hunter2@127.0.0.1:99999", "port"},
+		{"--backend " + live + " redis://:hunter2@" + locked, "number of arguments"},
 		{"--backend " + dead, dead},
 		{"--backend redis://:hunter2@" + locked, "WRONGPASS"},
 		{"--backend " + locked, "needs a password"},

@@ -15,6 +15,7 @@ import (
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/jedib0t/go-pretty/v6/text"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/hashfold/hashfold/internal/config"
@@ -53,6 +54,9 @@ func operatorCommand(cmd *cobra.Command, run func(c *console, args []string) err
 	flags.BoolVarP(&yes, "yes", "y", false, "give consent without being asked")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := checkNoneEmpty(flags); err != nil {
+			return err
+		}
 		login.Addr = cmp.Or(login.Addr, os.Getenv("HASHFOLD_PROXY"), config.DefaultListen)
 		login.User = cmp.Or(login.User, os.Getenv("HASHFOLD_USER"))
 		if login.Password, err = password.Resolve(); err != nil {
@@ -75,6 +79,18 @@ func operatorCommand(cmd *cobra.Command, run func(c *console, args []string) err
 		return run(c, args)
 	}
 	return cmd
+}
+
+// checkNoneEmpty keeps an unset shell variable from standing for the default,
+// which could be another pool's proxy, or every field.
+func checkNoneEmpty(flags *pflag.FlagSet) (err error) {
+	flags.Visit(func(f *pflag.Flag) {
+		list, isList := f.Value.(pflag.SliceValue)
+		if isList && strings.Join(list.GetSlice(), "") == "" || f.Value.Type() == "string" && f.Value.String() == "" {
+			err = usagef("--%s is empty", f.Name)
+		}
+	})
+	return err
 }
 
 func newConsole(cmd *cobra.Command) *console {

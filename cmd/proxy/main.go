@@ -78,11 +78,16 @@ func markUsageErrors(cmd *cobra.Command) {
 		cmd.SuggestionsMinimumDistance = 2
 	}
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		err := errors.Join(check(cmd, args), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-		if err == nil {
-			return nil
-		}
-		if len(args) > 0 && cmd.HasSubCommands() {
+		err := check(cmd, args)
+		switch {
+		case err == nil:
+			if err = cmd.ValidateRequiredFlags(); err == nil {
+				return nil
+			}
+		case !cmd.HasSubCommands():
+			// cobra would quote a spare argument, which may be a URL with a password.
+			return usagef("wrong number of arguments for: %s", cmd.UseLine())
+		default:
 			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 				return usagef("%w: did you mean %q?", err, near[0])
 			}

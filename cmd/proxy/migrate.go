@@ -45,6 +45,15 @@ func ruleFlags(cmd *cobra.Command) func(template string) (dualwrite.Rule, error)
 		if !utf8.ValidString(strings.Join(slices.Concat(rule.Fields, rule.Except, []string{rule.Template, rule.Hash}), " ")) {
 			return rule, usagef("a rule must be UTF-8 text; its placeholders match any bytes")
 		}
+		if template != strings.TrimSpace(template) || rule.Hash != strings.TrimSpace(rule.Hash) {
+			return rule, usagef("a template starts or ends with white space, such as the CR of a script with Windows line ends")
+		}
+		// In --except 'bio, token', the space must not let token be folded.
+		for _, globs := range [][]string{rule.Fields, rule.Except} {
+			for i := range globs {
+				globs[i] = strings.TrimSpace(globs[i])
+			}
+		}
 		if _, err := dualwrite.NewMapping(rule); err != nil {
 			return rule, usagef("%w", err)
 		}

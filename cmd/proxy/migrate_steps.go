@@ -131,6 +131,9 @@ func newStartCommand() *cobra.Command {
 			c.printf("The rule has %s keys. %s would move, and %s values would be overruled.\n",
 				humanize.Comma(started.Names.Keys), humanize.Comma(started.Names.Move), humanize.Comma(started.Conflicts.Count))
 		}
+		if started.Names.Keys+started.Names.Collisions.Count == 0 && !started.Already && !c.json {
+			c.printf("No key matches this rule yet. If some should, check its spelling and --db.\n")
+		}
 		return conclude(c, flags, &result)
 	})
 }
@@ -218,10 +221,8 @@ func newRollbackCommand() *cobra.Command {
 	path := cmd.Flags().String("to-file", "", "change nothing, and write the strings to this `file` for redis-cli --pipe")
 	return stepCommand(cmd, func(c *console, flags *jobFlags, request migration.Request) error {
 		switch {
-		case !cmd.Flags().Changed("to-file"):
-			return take(c, flags, migration.VerbRollback, request)
 		case *path == "":
-			return usagef("--to-file needs a file's name")
+			return take(c, flags, migration.VerbRollback, request)
 		case flags.detach || flags.rate > 0:
 			return usagef("this command writes the file itself, so --to-file takes neither --detach nor --rate")
 		}

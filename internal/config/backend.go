@@ -38,9 +38,6 @@ func (b *Backend) complete() error {
 		return errors.New("a backend needs an address")
 	case b.Weight < 1:
 		return errors.New("a backend's weight must be 1 or more")
-	case err != nil && !strings.Contains(b.Addr, "://"):
-		// The parser quotes such text, which in "host:port,password=x" is the password.
-		return errors.New("want host:port, a socket's path, or a URL such as redis://user:password@host:port")
 	case err != nil:
 		return err
 	case b.Name == "":

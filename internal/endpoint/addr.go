@@ -53,7 +53,7 @@ func Parse(text string) (Addr, error) {
 	}
 	host, err := parseHost(text, "")
 	if err != nil {
-		return Addr{}, fmt.Errorf("address %q is not host:port, a socket path or a URL: %w", text, err)
+		return Addr{}, fmt.Errorf("want host:port, a socket's path, or a URL such as redis://user:password@host:port: %w", err)
 	}
 	return Addr{Host: host}, nil
 }

@@ -51,6 +51,7 @@ func TestParseRefusesWithoutQuotingPasswords(t *testing.T) {
 		":7000":                          "host is empty",
 		"cache:0":                        "from 1 to 65535",
 		"cache:65536":                    "from 1 to 65535",
+		"cache:7000,password=sesame":     "want host:port",
 		"sesame@cache:7000":              "must be a URL",
 		"http://:sesame@cache":           "starts with redis://",
 		"redis://:sesame@cache/one":      "database must be a number",
