@@ -282,7 +282,7 @@ func TestReshardRefusals(t *testing.T) {
 	f.refuses("already a shard named", "shard", "add", "s0="+spare)
 	f.refuses("is already shard", "shard", "add", "x="+f.shards[1].Addr)
 	f.refuses("cannot reach", "shard", "add", "x="+redistest.FreeAddr(t))
-	f.refuses("negative", "shard", "add", "x="+spare, "--rate", "-1")
+	f.refuses("0 for no cap", "shard", "add", "x="+spare, "--rate", "-1")
 	f.refuses("no shard named", "shard", "remove", "x", "--yes")
 	f.refuses("no job 99", "job", "wait", "99")
 	f.refuses("not a job's number", "job", "pause", "x")
@@ -300,6 +300,17 @@ func TestReshardRefusals(t *testing.T) {
 	f.refuses("without going through hashfold", "shard", "add", "x="+f.spares[1].Addr)
 	f.refuses("{a}stray on shard s0", "shard", "remove", "s1", "--yes")
 	f.checkFilled(f.b, 100)
+}
+
+func TestReshardLeavesAnotherPoolsKeysAlone(t *testing.T) {
+	f := startReshardFleet(t, 2)
+	neighbour := redistest.StartProxy(t, "--backend", "old=redis://"+f.shards[0].Addr+"/2")
+	add := []string{"shard", "add", "x=" + f.spares[0].Addr}
+	f.refuses("database 2 of shard s0 belongs to another pool", add...)
+	f.refuses("another pool", "shard", "remove", "s1", "--yes")
+	neighbour.MustRun("shard", "add", "new="+f.spares[1].Addr)
+	neighbour.MustRun("shard", "remove", "old", "--yes")
+	f.a.MustRun(add...)
 }
 
 func TestReshardReplacesAShardThatIsGone(t *testing.T) {

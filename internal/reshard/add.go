@@ -2,6 +2,7 @@ package reshard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -38,6 +39,9 @@ func (s service) add(ctx context.Context, q Request) (Response, error) {
 	}
 	if slices.Contains(rec.Shards, shard) {
 		return note("Shard %s is in the pool already.", keyspace.Text(q.Name)), nil
+	}
+	if err := s.checkAlone(ctx); err != nil {
+		return Response{}, err
 	}
 	next := rec.Layout
 	if next.Routing, err = rec.Routing.Add(router.Shard{Name: q.Name, Weight: q.Weight}, q.Bound...); err != nil {
@@ -121,6 +125,9 @@ func (s service) remove(ctx context.Context, q Request) (Response, error) {
 		return Response{}, operator.Refuse("shard "+name+" is down, so its keys cannot be moved",
 			"bring it back; if it is gone for good, give it an empty server with `hashfold shard replace`, then remove that")
 	}
+	if err := s.checkAlone(ctx); err != nil {
+		return Response{}, err
+	}
 	terms, err := move.Outsiders(ctx, s.Pool)
 	if err != nil {
 		return Response{}, err
@@ -136,6 +143,29 @@ func (s service) remove(ctx context.Context, q Request) (Response, error) {
 		return Response{Survey: &survey, Notes: terms}, err
 	}
 	return s.startMove(ctx, rec, next, title, q.Rate, move.Stage())
+}
+
+// checkAlone refuses if another pool lives in one of this pool's databases. A
+// move would take its keys along, and that pool would never learn where to.
+func (s service) checkAlone(ctx context.Context) error {
+	return job.Inside(ctx, s.Pool, func(ep *control.Epoch) error {
+		lanes, err := job.Everywhere(ctx, ep)
+		for _, lane := range lanes {
+			if lane.DB == 0 {
+				continue
+			}
+			// The name is empty on a server that has left that pool.
+			name, err := ep.Client(ep.Record().Index(lane.Shard), lane.DB).HGet(ctx, keyspace.Control, "shard").Result()
+			if name != "" {
+				return operator.Refuse(
+					fmt.Sprintf("database %d of shard %s belongs to another pool, whose keys would be moved too", lane.DB, keyspace.Text(lane.Shard)),
+					"move that pool to servers of its own with `hashfold shard add` and `remove`; if it is gone for good, flush that database")
+			} else if err != nil && !errors.Is(err, redis.Nil) {
+				return err
+			}
+		}
+		return err
+	})
 }
 
 // pin adds prefixes whose keys are on one shard already, so that they move as one.
