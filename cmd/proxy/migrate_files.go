@@ -12,6 +12,7 @@ import (
 	"github.com/hashfold/hashfold/dualwrite/migration"
 	"github.com/hashfold/hashfold/dualwrite/pipe"
 	"github.com/hashfold/hashfold/dualwrite/verify"
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/operator"
 )
 
@@ -35,10 +36,7 @@ func overrule(c *console, rule dualwrite.Rule, winner verify.Side, path string, 
 			return done, err
 		}
 		if request.From = found.Next; rate > 0 && !found.Next.Done {
-			select {
-			case <-time.After(time.Until(began.Add(time.Duration(found.Keys) * time.Second / time.Duration(rate)))):
-			case <-c.ctx.Done():
-			}
+			clock.Sleep(c.ctx, time.Duration(found.Keys)*time.Second/time.Duration(rate)-time.Since(began))
 		}
 		if len(found.Conflicts) == 0 {
 			continue

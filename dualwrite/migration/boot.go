@@ -5,16 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashfold/hashfold/dualwrite"
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/move"
 	"github.com/hashfold/hashfold/internal/operator"
 )
-
-// waitingBoot holds a rule that Boot could not start yet.
-type waitingBoot = atomic.Pointer[dualwrite.Rule]
 
 const (
 	bootRetry = 2 * time.Second
@@ -70,17 +67,12 @@ func (m *Migrator) boot(ctx context.Context, rule dualwrite.Rule) (started Start
 		return started, false, nil
 	}
 	_, asks := errors.AsType[*operator.Consent](err)
-	_, invalid := m.admit(rec, rule)
+	_, invalid := admit(rec, rule)
 	return started, invalid == nil && (asks || rec.From != nil), err
 }
 
 func (m *Migrator) retryBoot(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(bootRetry):
-		}
+	for clock.Sleep(ctx, bootRetry) {
 		rule := m.waiting.Load()
 		if rule == nil {
 			continue

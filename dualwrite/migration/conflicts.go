@@ -74,7 +74,7 @@ func (m *Migrator) mapping(ctx context.Context, r dualwrite.Rule) (rule *dualwri
 		rule, err = dualwrite.NewMapping(found)
 		return rule, true, err
 	}
-	rule, err = m.admit(rec, fresh(r))
+	rule, err = admit(rec, fresh(r))
 	return rule, false, err
 }
 

@@ -69,7 +69,7 @@ func (m *Migrator) Plan(ctx context.Context, r PlanRequest) (p Plan, err error) 
 	if found, err := find(rec, TargetOf(r.Rule)); err == nil {
 		return p, operator.Refuse("rule "+label(found)+" is in force already", run("status", found))
 	}
-	rule, err := m.admit(rec, fresh(r.Rule))
+	rule, err := admit(rec, fresh(r.Rule))
 	if err != nil {
 		return p, err
 	}

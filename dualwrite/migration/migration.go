@@ -17,6 +17,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/sweep"
@@ -64,7 +65,7 @@ type Migrator struct {
 	sweeper *sweep.Sweeper
 	flusher flusher
 	history history
-	waiting waitingBoot
+	waiting atomic.Pointer[dualwrite.Rule] // a rule that Boot could not start yet
 
 	commands func() uint64
 	scans    sync.Map // Scan.Token to the *atomic.Int64 of keys seen

@@ -112,7 +112,7 @@ func fresh(r dualwrite.Rule) dualwrite.Rule {
 }
 
 // admit compiles a rule that is not in force, or says why the pool cannot take it.
-func (m *Migrator) admit(rec *control.Record, rule dualwrite.Rule) (*dualwrite.Mapping, error) {
+func admit(rec *control.Record, rule dualwrite.Rule) (*dualwrite.Mapping, error) {
 	rule.Phase = dualwrite.Copying
 	all, err := dualwrite.Compile(append(slices.Clone(rec.Rules), rule))
 	if err != nil {
@@ -135,7 +135,7 @@ func (m *Migrator) checkCluster(rule *dualwrite.Mapping) error {
 func (m *Migrator) checkStart(ctx context.Context, rec *control.Record, r StartRequest, found *Started) (moves bool, err error) {
 	ctx, done := m.pace(ctx, r.Scan, 0)
 	defer done()
-	rule, err := m.admit(rec, fresh(r.Rule))
+	rule, err := admit(rec, fresh(r.Rule))
 	if err != nil {
 		return false, err
 	}

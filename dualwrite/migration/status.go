@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hashfold/hashfold/dualwrite"
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/control"
 	"github.com/hashfold/hashfold/internal/job"
 )
@@ -178,9 +179,6 @@ func (m *Migrator) sampleMemory(ctx context.Context) {
 				m.history.add(Sample{time.Now(), bytes})
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(sampleEvery):
-		}
+		clock.Sleep(ctx, sampleEvery)
 	}
 }

@@ -5,6 +5,7 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -87,12 +88,10 @@ func (r Request) check(ctx context.Context, ep *control.Epoch) error {
 	switch {
 	case r.ExpiredBy == "":
 		return operator.Refuse("nothing says when a field has expired", "give --expired-by with the name of a JSON field")
-	case r.DB < 0 || r.DB >= ep.Databases():
-		return operator.Refuse(fmt.Sprintf("there is no database %d", r.DB), fmt.Sprintf("give --db from 0 to %d", ep.Databases()-1))
 	case keyspace.Reserved(r.Key):
 		return operator.Refuse(key+" belongs to hashfold", "name one of your own hashes")
 	}
-	if err := move.Idle(ep.Record()); err != nil {
+	if err := cmp.Or(operator.CheckDatabase(r.DB, ep.Databases()), move.Idle(ep.Record())); err != nil {
 		return err
 	}
 	switch typ, err := r.client(ep).Type(ctx, string(r.Key)).Result(); {

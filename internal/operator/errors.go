@@ -22,6 +22,17 @@ func Refuse(cause, next string, details ...string) error {
 	return &Refusal{Cause: cause, Next: next, Details: details}
 }
 
+// CheckDatabase refuses a --db that a pool with count databases lacks.
+func CheckDatabase(db, count int) error {
+	switch {
+	case db >= 0 && db < count:
+		return nil
+	case count == 1:
+		return Refuse(fmt.Sprintf("there is no database %d", db), "leave --db out: this pool has one database, which its clients know as 0")
+	}
+	return Refuse(fmt.Sprintf("there is no database %d", db), fmt.Sprintf("give --db from 0 to %d", count-1))
+}
+
 func (r *Refusal) Error() string {
 	text := r.Cause + bullets(r.Details)
 	if r.Next != "" {

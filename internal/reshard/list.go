@@ -2,7 +2,6 @@ package reshard
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -137,8 +136,8 @@ type Location struct {
 
 func (s service) locate(_ context.Context, q Key) (Location, error) {
 	ep := s.Pool.Current()
-	if q.DB < 0 || q.DB >= ep.Databases() {
-		return Location{}, operator.Refuse(fmt.Sprintf("there is no database %d", q.DB), fmt.Sprintf("give one from 0 to %d", ep.Databases()-1))
+	if err := operator.CheckDatabase(q.DB, ep.Databases()); err != nil {
+		return Location{}, err
 	}
 	at := ep.Locate(q.DB, q.Key, nil)
 	l := Location{Shard: ep.Shard(at).Name, Addr: ep.Shard(at).Addr}

@@ -1,6 +1,7 @@
 package walk
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -85,11 +86,8 @@ func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enou
 
 func (t *Tour) check(ep *control.Epoch, db int) error {
 	rec := ep.Record()
-	if err := move.Idle(rec); err != nil {
+	if err := cmp.Or(move.Idle(rec), operator.CheckDatabase(db, ep.Databases())); err != nil {
 		return err
-	}
-	if db < 0 || db >= ep.Databases() {
-		return operator.Refuse(fmt.Sprintf("there is no database %d", db), fmt.Sprintf("give --db from 0 to %d", ep.Databases()-1))
 	}
 	placement := []any{rec.Routing}
 	for _, r := range rec.Rules {
