@@ -96,6 +96,10 @@ func TestServeAsABackendACLUser(t *testing.T) {
 		t.Errorf("a change without the rights for it: exit status %d\n%s", code, stderr)
 	}
 
+	if _, stderr, code := p.Run("shard", "add", "x="+redistest.FreeAddr(t)); code != 3 || !strings.Contains(stderr, "+client|kill +info") {
+		t.Errorf("a move without the rights for it: exit status %d\n%s", code, stderr)
+	}
+
 	direct.Expect("+OK\r\n", "ACL", "SETUSER", "proxy", "resetpass", ">hunter3")
 	serveRewrite(t, password, "hunter3")
 	serveHangUp(t, p, "settings reloaded")

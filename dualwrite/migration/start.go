@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -169,7 +168,7 @@ func rightsRefusal(missing []string) error {
 	if len(missing) == 0 {
 		return nil
 	}
-	return operator.Refuse("the backends deny "+strings.Join(missing, ", "), "grant those commands to hashfold's user")
+	return &control.RightsError{Missing: missing}
 }
 
 func checkCollisions(rule dualwrite.Rule, names plan.Names) error {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hashfold/hashfold/internal/keyspace"
+	"github.com/hashfold/hashfold/internal/operator"
 )
 
 // client is a line of CLIENT LIST.
@@ -158,13 +159,15 @@ func (p *Pool) Outsiders(ctx context.Context) ([]Outsider, error) {
 // RightsError refuses a change because the backends deny commands that it needs.
 type RightsError struct{ Missing []string }
 
-func (e *RightsError) Error() string {
+func (e *RightsError) Error() string { return e.Unwrap().Error() }
+
+// Unwrap returns the error as an operator's refusal.
+func (e *RightsError) Unwrap() error {
 	grants := ""
 	for _, command := range e.Missing {
 		grants += " +" + strings.ToLower(strings.ReplaceAll(command, " ", "|"))
 	}
-	return fmt.Sprintf("the backends deny %s, which changes to the pool need: grant hashfold's user%s",
-		strings.Join(e.Missing, ", "), grants)
+	return operator.Refuse("the backends deny "+strings.Join(e.Missing, ", ")+", which changes to the pool need", "grant hashfold's user"+grants)
 }
 
 // rights holds, for each command that changes need, a call that has no effect.

@@ -80,6 +80,10 @@ func (s service) begin(ctx context.Context, q Request, title string) (rec *contr
 	if err != nil {
 		return nil, underWay, err
 	}
+	// Any other fault is for the checks that follow, since a shard may be gone.
+	if missing, _ := s.Pool.MissingRights(ctx); len(missing) > 0 {
+		return nil, underWay, &control.RightsError{Missing: missing}
+	}
 	for _, j := range job.In(rec) {
 		if j.Title == title && !j.Cancelled {
 			if underWay = note("Job %d is already doing this.", j.ID); !q.DryRun {
