@@ -45,15 +45,13 @@ const (
 	VerbOverrule  = "migrate.overrule"
 )
 
-// Options are the parts of a proxy that migrations use. Commands and Log may be nil.
+// Options are the parts of a proxy that migrations use. Only Log may be nil.
 type Options struct {
 	Pool  *control.Pool
 	Jobs  *job.Runner
 	Mover *move.Mover
 	Tally *dualwrite.Tally
-	// Commands returns how many commands this proxy's clients have sent.
-	Commands func() uint64
-	Log      *slog.Logger
+	Log   *slog.Logger
 }
 
 // Migrator serves one proxy's migration commands. It is safe for concurrent use.
@@ -66,19 +64,14 @@ type Migrator struct {
 	flusher flusher
 	history history
 	waiting atomic.Pointer[dualwrite.Rule] // a rule that Boot could not start yet
-
-	commands func() uint64
-	scans    sync.Map // Scan.Token to the *atomic.Int64 of keys seen
+	scans   sync.Map                       // Scan.Token to the *atomic.Int64 of keys seen
 }
 
 // New returns a Migrator, and gives the runner its handlers. Call it before the runner runs.
 func New(o Options) *Migrator {
-	m := &Migrator{pool: o.Pool, jobs: o.Jobs, mover: o.Mover, log: o.Log, commands: o.Commands, sweeper: sweep.New(o.Pool, o.Jobs)}
+	m := &Migrator{pool: o.Pool, jobs: o.Jobs, mover: o.Mover, log: o.Log, sweeper: sweep.New(o.Pool, o.Jobs)}
 	if m.log == nil {
 		m.log = slog.New(slog.DiscardHandler)
-	}
-	if m.commands == nil {
-		m.commands = func() uint64 { return 0 }
 	}
 	m.flusher.tally = o.Tally
 	m.registerStages()

@@ -21,28 +21,15 @@ type Scan struct {
 	Token string `json:"token,omitempty"`
 }
 
-// Like a job, a scan rests three times as long as it worked while clients are served.
-const (
-	scanRest = 3
-	mostRest = 100 * time.Millisecond
-)
-
-// pace returns a context whose scans make way for this proxy's clients, and see
-// at most rate keys a second unless that is 0. Call done after them.
-func (m *Migrator) pace(ctx context.Context, s Scan, rate int) (paced context.Context, done func()) {
-	seen, commands := new(atomic.Int64), m.commands()
+// meter returns a context whose scans are counted, and see at most rate keys a
+// second unless that is 0. Call done after them.
+func (m *Migrator) meter(ctx context.Context, s Scan, rate int) (metered context.Context, done func()) {
+	seen := new(atomic.Int64)
 	m.scans.Store(s.Token, seen)
 	return walk.AfterEachStep(ctx, func(keys int, took time.Duration) {
 		seen.Add(int64(keys))
-		var rest time.Duration
 		if rate > 0 {
-			rest = time.Duration(keys)*time.Second/time.Duration(rate) - took
-		}
-		if now := m.commands(); now != commands {
-			commands, rest = now, max(rest, min(scanRest*took, mostRest))
-		}
-		if rest > 0 {
-			clock.Sleep(ctx, rest)
+			clock.Sleep(ctx, time.Duration(keys)*time.Second/time.Duration(rate)-took)
 		}
 	}), func() { m.scans.Delete(s.Token) }
 }

@@ -132,7 +132,7 @@ func (m *Migrator) checkCluster(rule *dualwrite.Mapping) error {
 
 // checkStart applies the gates, and reports whether keys must move.
 func (m *Migrator) checkStart(ctx context.Context, rec *control.Record, r StartRequest, found *Started) (moves bool, err error) {
-	ctx, done := m.pace(ctx, r.Scan, 0)
+	ctx, done := m.meter(ctx, r.Scan, 0)
 	defer done()
 	rule, err := admit(rec, fresh(r.Rule))
 	if err != nil {

@@ -93,9 +93,7 @@ func Start(ctx context.Context, c config.Config, log *slog.Logger, version strin
 func (a *App) assemble(s *settings) {
 	a.Jobs = job.NewRunner(a.pool, job.Options{Commands: a.stats.Served, Log: a.log})
 	mover := move.New(a.pool, a.Jobs)
-	a.Migrator = migration.New(migration.Options{
-		Pool: a.pool, Jobs: a.Jobs, Mover: mover, Tally: &a.tally, Commands: a.stats.Served, Log: a.log,
-	})
+	a.Migrator = migration.New(migration.Options{Pool: a.pool, Jobs: a.Jobs, Mover: mover, Tally: &a.tally, Log: a.log})
 
 	var verbs operator.Mux
 	a.Jobs.Handle(&verbs)
