@@ -139,7 +139,7 @@ func TestMigrateWatch(t *testing.T) {
 func TestMigratePlanIsPacedAndCanBeFollowed(t *testing.T) {
 	t.Parallel()
 	p := migrateStart(t, 1)
-	p.load(migrateUsers(400))
+	p.load(migrateUsers(1000))
 	client, err := operator.NewClient(operator.Login{Addr: p.Addr})
 	if err != nil {
 		t.Fatal(err)
@@ -151,7 +151,7 @@ func TestMigratePlanIsPacedAndCanBeFollowed(t *testing.T) {
 	}()
 	redistest.Eventually(t, "a plan that has stopped part of the way", func() bool {
 		s, _ := operator.Call[job.Status](t.Context(), client, migration.VerbProgress, migration.ProgressRequest{Scan: scan})
-		return s.Seen > 0 && s.Seen < 1000 && s.Total > 1200
+		return s.Seen > 0 && s.Seen < 2000 && s.Total > 3000
 	})
 }
 

@@ -15,9 +15,6 @@ import (
 	"github.com/hashfold/hashfold/internal/operator"
 )
 
-// tourPage keeps each call of a tour to about a millisecond.
-const tourPage = 500
-
 // ErrChanged ends a tour whose position no longer holds.
 var ErrChanged = operator.Refuse("the pool's servers, shards or rules changed during the scan", "run the command again")
 
@@ -51,7 +48,7 @@ func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enou
 	afterStep, _ := ctx.Value(afterStepKey{}).(func(int, time.Duration))
 	for !t.Done && (enough == nil || !enough()) {
 		began, seen := time.Now(), 0
-		err := job.Inside(ctx, pool, func(ep *control.Epoch) error {
+		err := job.Paced(ctx, pool, func(ep *control.Epoch, size int) error {
 			if ep != checked || t.At.Ended() {
 				if err := t.check(ep, db); err != nil {
 					return err
@@ -61,7 +58,7 @@ func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enou
 				}
 				checked = ep
 			}
-			page, at, err := w.Step(ctx, ep.Client(t.Shard, db), t.At, tourPage)
+			page, at, err := w.Step(ctx, ep.Client(t.Shard, db), t.At, size)
 			if err != nil {
 				return fmt.Errorf("shard %s: %w", ep.Shard(t.Shard).Name, err)
 			}

@@ -13,7 +13,7 @@ import (
 
 func TestATourEndsIfItsServerChanges(t *testing.T) {
 	r := rig.Open(t, redistest.Start(t))
-	r.LoadUsers(500)
+	r.LoadUsers(1000)
 	var tour walk.Tour
 	step := func() error {
 		stepped := false
