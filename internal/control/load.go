@@ -16,7 +16,7 @@ const (
 )
 
 const (
-	// A proxy is busy for BusyFor after it served busyRate commands a second.
+	// BusyFor is how long a proxy is busy after it served busyRate commands a second.
 	BusyFor  = 2500 * time.Millisecond
 	busyRate = 100
 	// shortestReading lets a few commands, such as an operator's own, pass for none.
