@@ -13,6 +13,7 @@ import (
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/migration"
 	"github.com/hashfold/hashfold/internal/job"
+	"github.com/hashfold/hashfold/internal/operator"
 	"github.com/hashfold/hashfold/internal/redistest"
 )
 
@@ -78,12 +79,17 @@ func TestMigrateGates(t *testing.T) {
 		return append([]string{"migrate", verb, migrateRule}, flags...)
 	}
 
-	for _, args := range [][]string{{"migrate", "start", "user:<id>"}, {"migrate", "start"}, command("start", "--buckets", "-1"), {"sweep", "h"}} {
+	for _, args := range [][]string{
+		{"migrate", "start", "user:<id>"}, {"migrate", "start"}, {"migrate", "start", migrateRule + "\r"}, {"sweep", "h"},
+		command("start", "--buckets", "-1"), command("start", "--rate", "-1"), command("start", "--fields", ""), command("rollback", "--to-file", ""),
+	} {
 		if _, stderr, code := p.Run(args...); code != 2 {
 			t.Errorf("%q: exit status %d: %s", args, code, stderr)
 		}
 	}
 	p.refused(command("verify"), "no rule")
+	migrateSays(t, p.step("start", "--dry-run", "--except", "name, email"), "has 21 keys")
+	migrateSays(t, p.MustRun("migrate", "start", "usr:<id>:<field>"), "No key matches")
 	app.Do("SET", "user:3", "in the way")
 	migrateSays(t, p.step("plan"), "start would refuse", "user:3")
 	p.refused(command("start", "--yes"), "user:3", "--adopt")
@@ -127,6 +133,25 @@ func TestMigrateWatch(t *testing.T) {
 	redistest.Eventually(t, "a watch that sees the DEL", func() bool {
 		refused := migrateJSON[migration.Plan](p, "migrate", "plan", migrateRule, "--watch", "200ms").Traffic.Refused
 		return len(refused) == 1 && refused[0].Command == "DEL" && refused[0].Example == "user:1"
+	})
+}
+
+func TestMigratePlanIsPacedAndCanBeFollowed(t *testing.T) {
+	t.Parallel()
+	p := migrateStart(t, 1)
+	p.load(migrateUsers(1000))
+	client, err := operator.NewClient(operator.Login{Addr: p.Addr})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	scan, rule := migration.Scan{Token: "t"}, dualwrite.Rule{Template: migrateRule}
+	go func() {
+		_, _ = operator.Call[migration.Plan](t.Context(), client, migration.VerbPlan, migration.PlanRequest{Scan: scan, Rule: rule, Rate: 10})
+	}()
+	redistest.Eventually(t, "a plan that has stopped part of the way", func() bool {
+		s, _ := operator.Call[job.Status](t.Context(), client, migration.VerbProgress, migration.ProgressRequest{Scan: scan})
+		return s.Seen > 0 && s.Seen < 2000 && s.Total > 3000
 	})
 }
 

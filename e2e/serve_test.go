@@ -82,7 +82,8 @@ func TestServeCommandLine(t *testing.T) {
 		{"srve", 2, `did you mean "serve"`},
 		{"shard lst --proxy x", 2, `did you mean "list"`},
 		{"serve --bakend x", 2, "See `hashfold serve --help`"},
-		{"serve extra", 2, "extra"},
+		{"serve extra", 2, "arguments for: hashfold serve [flags]"},
+		{"shard replace b=x", 2, "hashfold shard replace NAME ADDR"},
 		{"shard list --proxy " + redistest.FreeAddr(t), 1, "check that it runs"},
 		{"shard list --json --proxy " + redistest.FreeAddr(t), 1, `{"error":"no answer`},
 	} {
@@ -101,6 +102,7 @@ func TestServeRefusesBadSettings(t *testing.T) {
 		{"", "no backends"},
 		{"--backend nowhere", "host:port"},
 		{"--backend redis://:hunter2@127.0.0.1:99999", "port"},
+		{"--backend " + live + " redis://:hunter2@" + locked, "number of arguments"},
 		{"--backend " + dead, dead},
 		{"--backend redis://:hunter2@" + locked, "WRONGPASS"},
 		{"--backend " + locked, "needs a password"},
@@ -129,6 +131,20 @@ func TestServeRefusesBadSettings(t *testing.T) {
 	if _, err := os.Stat(plainFile); err != nil {
 		t.Errorf("a file in the socket's place was removed: %v", err)
 	}
+}
+
+func TestServeRefusesToHideKeys(t *testing.T) {
+	t.Parallel()
+	servers := redistest.StartN(t, 2)
+	for i := range 50 {
+		servers[0].Client().Set(t.Context(), fmt.Sprint("key:", i), i, 0)
+	}
+	backends := redistest.BackendArgs(servers...)
+	_, stderr, code := redistest.Run(t, append([]string{"serve", "--listen", "127.0.0.1:0"}, backends...)...)
+	if serveExpect(t, stderr, "of 50", "hashfold shard add"); code != 3 || servers[1].Client().DBSize(t.Context()).Val() != 0 {
+		t.Fatalf("exit status %d, or a record was stored", code)
+	}
+	serveExpect(t, redistest.StartProxy(t, append(backends, "--allow-stray-keys")...).Log(), "cannot reach some keys")
 }
 
 func TestServeFlagsOutrankTheFile(t *testing.T) {
@@ -194,7 +210,7 @@ func TestServeOnAUnixSocket(t *testing.T) {
 }
 
 func TestServeTakesOverFromTwemproxy(t *testing.T) {
-	shards, addr := redistest.StartN(t, 3), redistest.FreeAddr(t)
+	shards, addr := redistest.StartN(t, 3, redistest.WithPassword("sesame")), redistest.FreeAddr(t)
 	file := serveFile(t, `alpha:
   listen: %s
   hash: fnv1a_64
@@ -202,6 +218,8 @@ func TestServeTakesOverFromTwemproxy(t *testing.T) {
   distribution: ketama
   auto_eject_hosts: true
   redis: true
+  redis_auth: sesame
+  redis_db: 2
   servers:
    - %s:1
    - %s:2 named
@@ -221,14 +239,16 @@ func TestServeTakesOverFromTwemproxy(t *testing.T) {
 		keys = append(keys, fmt.Sprint("key:", i), fmt.Sprintf("{%d}:tagged", i))
 	}
 	old := redistest.Dial(t, addr)
+	old.Do("AUTH", "sesame")
 	for _, key := range keys {
 		old.Expect("+OK\r\n", "SET", key, key)
 	}
 	twemproxy.Kill()
 
 	p := serveProcess(t, "serving", "serve", "--config", file)
-	serveExpect(t, p.Log(), "auto_eject_hosts")
+	serveExpect(t, p.Log(), "auto_eject_hosts", "redis_db")
 	c := redistest.Dial(t, addr)
+	c.Do("AUTH", "sesame")
 	for _, key := range keys {
 		c.Expect(redistest.Bulk(key), "GET", key)
 	}

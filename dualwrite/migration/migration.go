@@ -16,6 +16,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/sweep"
@@ -30,6 +32,7 @@ import (
 const (
 	VerbDiscover  = "migrate.discover"
 	VerbPlan      = "migrate.plan"
+	VerbProgress  = "migrate.progress"
 	VerbStatus    = "migrate.status"
 	VerbStart     = "migrate.start"
 	VerbVerify    = "migrate.verify"
@@ -60,7 +63,8 @@ type Migrator struct {
 	sweeper *sweep.Sweeper
 	flusher flusher
 	history history
-	waiting waitingBoot
+	waiting atomic.Pointer[dualwrite.Rule] // a rule that Boot could not start yet
+	scans   sync.Map                       // Scan.Token to the *atomic.Int64 of keys seen
 }
 
 // New returns a Migrator, and gives the runner its handlers. Call it before the runner runs.
@@ -78,6 +82,7 @@ func New(o Options) *Migrator {
 func (m *Migrator) Register(mux *operator.Mux) {
 	operator.Handle(mux, VerbDiscover, m.Discover)
 	operator.Handle(mux, VerbPlan, m.Plan)
+	operator.Handle(mux, VerbProgress, m.Progress)
 	operator.Handle(mux, VerbStatus, m.Status)
 	operator.Handle(mux, VerbStart, m.Start)
 	operator.Handle(mux, VerbVerify, m.Verify)

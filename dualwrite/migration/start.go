@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -22,6 +21,7 @@ import (
 
 // StartRequest asks for a rule to be put in force.
 type StartRequest struct {
+	Scan
 	// Rule's phase is ignored.
 	Rule dualwrite.Rule `json:"rule"`
 	// Prefer says which copy wins where an adopted field and its string differ.
@@ -111,7 +111,7 @@ func fresh(r dualwrite.Rule) dualwrite.Rule {
 }
 
 // admit compiles a rule that is not in force, or says why the pool cannot take it.
-func (m *Migrator) admit(rec *control.Record, rule dualwrite.Rule) (*dualwrite.Mapping, error) {
+func admit(rec *control.Record, rule dualwrite.Rule) (*dualwrite.Mapping, error) {
 	rule.Phase = dualwrite.Copying
 	all, err := dualwrite.Compile(append(slices.Clone(rec.Rules), rule))
 	if err != nil {
@@ -132,7 +132,9 @@ func (m *Migrator) checkCluster(rule *dualwrite.Mapping) error {
 
 // checkStart applies the gates, and reports whether keys must move.
 func (m *Migrator) checkStart(ctx context.Context, rec *control.Record, r StartRequest, found *Started) (moves bool, err error) {
-	rule, err := m.admit(rec, fresh(r.Rule))
+	ctx, done := m.meter(ctx, r.Scan, 0)
+	defer done()
+	rule, err := admit(rec, fresh(r.Rule))
 	if err != nil {
 		return false, err
 	}
@@ -166,7 +168,7 @@ func rightsRefusal(missing []string) error {
 	if len(missing) == 0 {
 		return nil
 	}
-	return operator.Refuse("the backends deny "+strings.Join(missing, ", "), "grant those commands to hashfold's user")
+	return &control.RightsError{Missing: missing}
 }
 
 func checkCollisions(rule dualwrite.Rule, names plan.Names) error {
@@ -219,7 +221,7 @@ func begin(rec *control.Record, rule dualwrite.Rule, moves bool, rate int) (Step
 			return Step{}, err
 		}
 	} else {
-		rule.Phase = dualwrite.Copying
+		rule.Phase = phaseInPlace(rule)
 		rec.Layout = with(rec.Layout, rule, rule.Phase)
 	}
 	if _, err := dualwrite.Compile(rec.Rules); err != nil {
@@ -233,11 +235,7 @@ func begin(rec *control.Record, rule dualwrite.Rule, moves bool, rate int) (Step
 }
 
 func addStartJob(rec *control.Record, rule dualwrite.Rule, rate int) Step {
-	kind := kindBackfill
-	if rule.Phase == dualwrite.Moving {
-		kind = kindMoveIn
-	}
-	return Step{Rule: rule, Job: job.Add(rec, "start "+label(rule), rate, stage(kind, rule))}
+	return Step{Rule: rule, Job: job.Add(rec, "start "+label(rule), rate, startStage(rec, rule))}
 }
 
 // resume serves a start that is run again.

@@ -1,9 +1,11 @@
 package walk
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -14,7 +16,7 @@ import (
 )
 
 // ErrChanged ends a tour whose position no longer holds.
-var ErrChanged = operator.Refuse("the pool's shards or rules changed during the scan", "run the command again")
+var ErrChanged = operator.Refuse("the pool's servers, shards or rules changed during the scan", "run the command again")
 
 // Tour is a walk over every shard in turn, outside any job. Its JSON form lets
 // a client carry it from one request to the next. The zero value is the start.
@@ -24,19 +26,34 @@ type Tour struct {
 	Done  bool     `json:"done"`
 	// Layout identifies the placement of keys that the position holds for.
 	Layout uint64 `json:"layout,string"`
+	// Server is the run of the server that gave the position.
+	Server string `json:"server,omitempty"`
 }
 
 // Visit handles a page of one shard, within an epoch.
 type Visit func(ep *control.Epoch, shard int, page Page) error
 
+type afterStepKey struct{}
+
+// AfterEachStep has f called after each step of the tours that run under the
+// returned context, with the keys seen and the time taken. f may sleep.
+func AfterEachStep(ctx context.Context, f func(keys int, took time.Duration)) context.Context {
+	return context.WithValue(ctx, afterStepKey{}, f)
+}
+
 // Run takes steps until the tour is done, or until enough, if set, says so.
 // It holds up no change for longer than a step.
 func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enough func() bool, visit Visit) error {
 	var checked *control.Epoch
+	afterStep, _ := ctx.Value(afterStepKey{}).(func(int, time.Duration))
 	for !t.Done && (enough == nil || !enough()) {
+		began, seen := time.Now(), 0
 		err := job.Paced(ctx, pool, func(ep *control.Epoch, size int) error {
-			if ep != checked {
+			if ep != checked || t.At.Ended() {
 				if err := t.check(ep, db); err != nil {
+					return err
+				}
+				if err := t.checkServer(ctx, ep); err != nil {
 					return err
 				}
 				checked = ep
@@ -48,7 +65,7 @@ func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enou
 			if err := visit(ep, t.Shard, page); err != nil {
 				return err
 			}
-			if t.At = at; at.Ended() {
+			if t.At, seen = at, page.Seen; at.Ended() {
 				t.Shard++
 				t.Done = t.Shard == ep.NumShards()
 			}
@@ -57,17 +74,17 @@ func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enou
 		if err != nil {
 			return err
 		}
+		if afterStep != nil {
+			afterStep(seen, time.Since(began))
+		}
 	}
 	return nil
 }
 
 func (t *Tour) check(ep *control.Epoch, db int) error {
 	rec := ep.Record()
-	if err := move.Idle(rec); err != nil {
+	if err := cmp.Or(move.Idle(rec), operator.CheckDatabase(db, ep.Databases())); err != nil {
 		return err
-	}
-	if db < 0 || db >= ep.Databases() {
-		return operator.Refuse(fmt.Sprintf("there is no database %d", db), fmt.Sprintf("give --db from 0 to %d", ep.Databases()-1))
 	}
 	placement := []any{rec.Routing}
 	for _, r := range rec.Rules {
@@ -83,5 +100,19 @@ func (t *Tour) check(ep *control.Epoch, db int) error {
 		return ErrChanged
 	}
 	t.Layout = layout
+	return nil
+}
+
+// checkServer refuses a cursor from before a restart, a failover or a
+// replacement. The new process would take it, and pass over keys.
+func (t *Tour) checkServer(ctx context.Context, ep *control.Epoch) error {
+	info, err := job.ReadInfo(ctx, ep.Client(t.Shard, 0), "server")
+	if err != nil {
+		return fmt.Errorf("shard %s: %w", ep.Shard(t.Shard).Name, err)
+	}
+	if !t.At.Ended() && t.Server != info["run_id"] {
+		return ErrChanged
+	}
+	t.Server = info["run_id"]
 	return nil
 }
