@@ -138,6 +138,21 @@ func TestRollbackBeforeTheRecheckUnfoldsNothing(t *testing.T) {
 	}
 }
 
+func TestCancelledVerifyLeavesNoVerdict(t *testing.T) {
+	t.Parallel()
+	p := open(t, redistest.Start(t))
+	p.Do("eval", "for i = 1, 200 do redis.call('SET', 'user:' .. i .. ':name', i) end return 1", 0)
+	p.take(users, "start", "verify")
+	slow := migration.VerifyRequest{Request: request(users)}
+	slow.Rate = 5
+	step, err := p.Verify(p.ctx, slow)
+	redistest.Eventually(t, "the verify to begin", func() bool { return p.status(users).Verified == nil })
+	if err := cmp.Or(err, p.Jobs.Cancel(p.ctx, step.Job)); err != nil {
+		t.Fatal(err)
+	}
+	p.refuses(users, "cutover", "has not been verified")
+}
+
 func TestCutoverSeesTheFleetsCounts(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t)

@@ -125,6 +125,14 @@ func (m *Migrator) backfill(a walk.Args) job.Work {
 
 func (m *Migrator) verify(a verify.Args) job.Work {
 	w := verify.Work(a)
+	lanes := w.Lanes
+	w.Lanes = func(ctx context.Context, ep *control.Epoch) ([]job.Lane, error) {
+		// If this verify is cancelled, it may have seen what the last one did not.
+		if err := m.note(ctx, ruleOf(a.Args), func(l *Ledger) { l.Verified = nil }); err != nil {
+			return nil, err
+		}
+		return lanes(ctx, ep)
+	}
 	w.Finish = func(ctx context.Context, result *job.Result) error {
 		if err := m.flush(ctx); err != nil {
 			return err

@@ -55,8 +55,7 @@ func (m *Mover) CheckPlan(ctx context.Context, p Plan) (Survey, error) {
 	if missing, err := m.pool.MissingRights(ctx); err != nil {
 		return Survey{}, err
 	} else if len(missing) > 0 {
-		return Survey{}, operator.Refuse("the backends deny commands that a change needs",
-			"allow them for hashfold's backend user", missing...)
+		return Survey{}, &control.RightsError{Missing: missing}
 	}
 	sources, targets := ends(rec.Layout, p.Next)
 	if m.pool.Current().Cluster() || len(sources) == 0 {
