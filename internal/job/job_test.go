@@ -69,7 +69,7 @@ func (g *rig) visited() (keys, visits int) {
 
 // runner returns a proxy's runner, not yet running.
 func (g *rig) runner(o Options) *Runner {
-	options := control.Options{Commands: g.commands}
+	options := control.Options{Commands: g.commands, AllowStrays: true}
 	for i, addr := range redistest.Addrs(g.servers) {
 		options.Backends = append(options.Backends, control.Backend{Name: fmt.Sprint("s", i), Addr: must(endpoint.Parse(addr))})
 	}
