@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashfold/hashfold/internal/endpoint"
 	"github.com/hashfold/hashfold/internal/job"
 	"github.com/hashfold/hashfold/internal/redistest"
 	"github.com/hashfold/hashfold/internal/reshard"
@@ -246,6 +247,27 @@ func TestReshardFlushInMidMove(t *testing.T) {
 	c.Expect("+OK\r\n", "FLUSHALL")
 	f.a.MustRun("job", "wait")
 	c.Expect(":0\r\n", "DBSIZE")
+}
+
+func TestReshardRelievesFullShardsThatTradeKeys(t *testing.T) {
+	const keys = 10000
+	f := startReshardFleet(t, 2, "--routing", "modulo")
+	pipe := f.a.Client().Pipeline()
+	for i := range keys {
+		pipe.Set(t.Context(), strconv.Itoa(i), strings.Repeat("x", 1000), 0)
+	}
+	if _, err := pipe.Exec(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	for _, s := range f.shards {
+		used := endpoint.ParseInfo(s.Client().Info(t.Context(), "memory").Val())["used_memory"]
+		if err := s.Client().ConfigSet(t.Context(), "maxmemory", used).Err(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	f.detach(f.a, "shard", "add", "new="+f.spares[0].Addr)
+	f.await(f.a, "the move to end", func(s job.Status) bool { return s.State == job.Done })
+	redistest.Dial(t, f.b.Addr).Expect(fmt.Sprintf(":%d\r\n", keys), "DBSIZE")
 }
 
 func TestReshardRangesAndDryRuns(t *testing.T) {

@@ -3,12 +3,9 @@ package move
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/hashfold/hashfold/internal/control"
@@ -23,7 +20,7 @@ const Moved = "moved"
 // pass is enough, since no key ever arrives where the old layout put it. A
 // caller may replace End and Cancel, which must then call [End] and [Reverse].
 func (m *Mover) Work() job.Work {
-	var rooms sync.Map // shard name to the time until which it counts as having room
+	var rooms rooms
 	return job.Work{
 		Moves: true,
 		Lanes: lanes,
@@ -61,7 +58,7 @@ func lanes(ctx context.Context, ep *control.Epoch) ([]job.Lane, error) {
 	return all, nil
 }
 
-func (m *Mover) batch(ctx context.Context, b *job.Batch, rooms *sync.Map) error {
+func (m *Mover) batch(ctx context.Context, b *job.Batch, rooms *rooms) error {
 	var h haul
 	start := time.Now()
 	keys, err := b.Scan(ctx, "", "")
@@ -76,13 +73,8 @@ func (m *Mover) batch(ctx context.Context, b *job.Batch, rooms *sync.Map) error 
 		if err := r.reachable(); err != nil {
 			return err
 		}
-		if until, ok := rooms.Load(r.to.name); !ok || time.Now().After(until.(time.Time)) {
-			spare, err := room(ctx, r.to.client)
-			if err != nil {
-				return r.to.fault(err)
-			}
-			// No server fills faster than a byte a nanosecond.
-			rooms.Store(r.to.name, time.Now().Add(min(time.Duration(spare), time.Second)))
+		if err := rooms.check(ctx, r); err != nil {
+			return err
 		}
 		if err := r.carryAll(ctx, keys, &h); err != nil {
 			return err
@@ -111,30 +103,6 @@ func leaving(ep *control.Epoch, shard, db int, keys []string) map[way][]string {
 		}
 	}
 	return ways
-}
-
-// Room returns an error if a server is too near its memory limit for a job to
-// add to it. A server that may evict any key always has room.
-func Room(ctx context.Context, c *redis.Client) error {
-	_, err := room(ctx, c)
-	return err
-}
-
-// room keeps a twentieth of the limit for clients, and returns the bytes to spare.
-func room(ctx context.Context, c *redis.Client) (int64, error) {
-	info, err := job.ReadInfo(ctx, c, "memory")
-	if err != nil {
-		return 0, err
-	}
-	limit, used := info.Int("maxmemory"), info.Int("used_memory")-info.Int("mem_not_counted_for_evict")
-	if limit == 0 || strings.HasPrefix(info["maxmemory_policy"], "allkeys-") {
-		return 1 << 40, nil
-	}
-	if spare := limit - limit/20 - used; spare > 0 {
-		return spare, nil
-	}
-	return 0, fmt.Errorf("low on memory (%s of %s used): raise maxmemory or delete keys",
-		humanize.IBytes(uint64(used)), humanize.IBytes(uint64(limit)))
 }
 
 // eachDatabase calls f for each database that has keys, on every shard.
