@@ -73,19 +73,19 @@ func (s service) add(ctx context.Context, q Request) (Response, error) {
 	if err := operator.Ask(ctx, terms...); err != nil {
 		return Response{}, err
 	}
-	err = job.Inside(ctx, s.Pool, func(ep *control.Epoch) error { return copyFunctions(ctx, ep.Client(0, 0), newcomer, true) })
+	err = job.Inside(ctx, s.Pool, func(ep *control.Epoch) error { return copyCode(ctx, ep.Client(0, 0), newcomer, true) })
 	if err != nil {
 		return Response{}, err
 	}
 	return s.startMove(ctx, rec, next, title, q.Rate, job.NewStage(addKind, q.Name), shard)
 }
 
-// addWork also copies any library that was loaded just before the shard joined.
+// addWork also copies any code that was loaded just before the shard joined.
 func (s service) addWork(name string) job.Work {
 	work := s.Mover.Work()
 	lanes := work.Lanes
 	work.Lanes = func(ctx context.Context, ep *control.Epoch) ([]job.Lane, error) {
-		if err := copyFunctions(ctx, ep.Client(0, 0), ep.Client(ep.Record().Index(name), 0), false); err != nil {
+		if err := copyCode(ctx, ep.Client(0, 0), ep.Client(ep.Record().Index(name), 0), false); err != nil {
 			return nil, err
 		}
 		return lanes(ctx, ep)

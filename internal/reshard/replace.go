@@ -119,7 +119,7 @@ func (s service) replaceGone(ctx context.Context, q Request, addr endpoint.Addr)
 	err := job.Inside(ctx, s.Pool, func(ep *control.Epoch) error {
 		for i := range ep.NumShards() {
 			if ep.Shard(i).Name != q.Name && ep.Healthy(i) {
-				return copyFunctions(ctx, ep.Client(i, 0), newcomer, false)
+				return copyCode(ctx, ep.Client(i, 0), newcomer, false)
 			}
 		}
 		return nil

@@ -85,29 +85,6 @@ func (s service) firstKey(ctx context.Context, addr endpoint.Addr, backendDB int
 	return "", false, keys.Err()
 }
 
-// copyFunctions gives a new shard the applications' FUNCTION libraries.
-func copyFunctions(ctx context.Context, from, to *redis.Client, overwrite bool) error {
-	libraries, err := from.FunctionList(ctx, redis.FunctionListQuery{WithCode: true}).Result()
-	if redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "NOPERM") {
-		return nil // then no client can have loaded one through the proxy
-	} else if err != nil {
-		return fmt.Errorf("listing functions: %w", err)
-	}
-	load := to.FunctionLoad
-	if overwrite {
-		load = to.FunctionLoadReplace
-	}
-	for _, library := range libraries {
-		if keyspace.Reserved(library.Name) {
-			continue
-		}
-		if err := load(ctx, library.Code).Err(); err != nil && (overwrite || !strings.Contains(err.Error(), "already exists")) {
-			return fmt.Errorf("copying the function library %s to the new shard: %w", keyspace.Text(library.Name), err)
-		}
-	}
-	return nil
-}
-
 // checkAlone refuses if another pool lives in one of this pool's databases. A
 // move would take its keys along, and that pool would never learn where to.
 func (s service) checkAlone(ctx context.Context) error {
