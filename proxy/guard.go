@@ -33,7 +33,7 @@ func (sc *script) declares() bool {
 func (sc *script) under(guard dualwrite.Guard, ep *control.Epoch) *resp.Script {
 	g := sc.guarded.Load()
 	if g == nil || g.epoch != ep || g.guard.DB != guard.DB || g.guard.Reach != guard.Reach ||
-		g.guard.Parted != guard.Parted || g.guard.Sandbox != guard.Sandbox {
+		g.guard.Confined != guard.Confined || g.guard.Parted != guard.Parted || g.guard.Sandbox != guard.Sandbox {
 		g = &guardedScript{resp.NewScript(guard.Wrap(sc.Body)), ep, guard}
 		sc.guarded.Store(g)
 	}
@@ -54,10 +54,10 @@ func (b *batch) guards() bool { return b.rules != nil || b.untrusted() || b.shar
 // guard returns the guard for r's script, or false if r has been refused.
 // builds says that the script seems to make up names.
 func (b *batch) guard(r *request, builds bool) (g dualwrite.Guard, ok bool) {
-	routing, server := &b.epoch.Record().Routing, b.session.server
+	routing, rules, server := &b.epoch.Record().Routing, b.epoch.PlacingRules(), b.session.server
 	g = dualwrite.Guard{
-		Rules: b.rules, DB: r.db, Reach: dualwrite.ReachAll, Pins: routing.Pins, Tag: routing.Delimiters(),
-		Confined: b.confined(), Sandbox: b.untrusted() || b.rules != nil,
+		Rules: rules, DB: r.db, Reach: dualwrite.ReachAll, Pins: routing.Pins, Tag: routing.Delimiters(),
+		Confined: b.confined(), Sandbox: b.untrusted() || rules != nil,
 	}
 	if b.sharded() {
 		g.Reach, g.Parted = dualwrite.ReachKin, slices.ContainsFunc(r.Keys, g.Parts)
@@ -71,6 +71,8 @@ func (b *batch) guard(r *request, builds bool) (g dualwrite.Guard, ok bool) {
 		if !whole {
 			g.Reach = dualwrite.ReachDeclared
 		}
+		// Its namesakes in other databases move too, and have not been brought.
+		g.Confined = g.Confined || b.epoch.Source(r.db, r.Keys[i].Name, nil) != b.epoch.Place(r.Keys[i].Home)
 	}
 	return g, true
 }

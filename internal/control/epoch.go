@@ -73,6 +73,15 @@ func (e *Epoch) Record() *Record { return e.record }
 // Rules returns the record's rules, compiled.
 func (e *Epoch) Rules() *dualwrite.Rules { return e.to.rules }
 
+// PlacingRules is Rules, along with any rule that has left while its keys are
+// still moving back to their own shards.
+func (e *Epoch) PlacingRules() *dualwrite.Rules {
+	if e.from != nil && len(e.from.rules.All()) > len(e.to.rules.All()) {
+		return e.from.rules
+	}
+	return e.to.rules
+}
+
 // NumShards returns the length of Record.Shards.
 func (e *Epoch) NumShards() int { return len(e.nodes) }
 

@@ -41,7 +41,11 @@ func (m *Mover) BringKin(ctx context.Context, ep *control.Epoch, db int, key []b
 	if !allowed {
 		return false, nil
 	}
-	return true, r.bringAll(context.WithoutCancel(ctx), glob)
+	if err := r.bringAll(context.WithoutCancel(ctx), glob); err != nil {
+		return false, err
+	}
+	// A key whose whole name is the tag is kin too, though the glob misses it.
+	return true, m.Bring(ctx, ep, db, [][]byte{tag})
 }
 
 // bringPins brings every key that shares a pin with one of keys.
