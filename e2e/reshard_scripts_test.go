@@ -55,15 +55,16 @@ func TestReshardKeepsLoadedScripts(t *testing.T) {
 
 func TestScriptsWaitForALeavingRulesKeys(t *testing.T) {
 	f := startReshardFleet(t, 2, "--pin", "{b}")
-	f.fill(3000)
-	// The key's own name puts it on s0, and its hash's name on s1.
-	const key = "{b}user:1:n"
-	c := redistest.Dial(t, f.b.Addr)
-	c.Expect("+OK\r\n", "SET", key, "40")
+	// The keys' own names put them on s0, and their hashes' names on s1.
+	c, exists := redistest.Dial(t, f.b.Addr), []string{"EXISTS"}
+	for i := range 100 {
+		exists = append(exists, "{b}user:"+strconv.Itoa(i)+":n")
+		c.Expect("+OK\r\n", "SET", exists[i+1], "41")
+	}
 	f.a.MustRun("migrate", "start", "{b}user:<id>:<field>", "--hash", "{a}user:<id>", "--rate", "1", "--detach")
 	id := strconv.Itoa(f.await(f.a, "the job", func(job.Status) bool { return true }).ID)
-	c.Expect(":41\r\n", "INCR", key)
 	f.a.MustRun("job", "pause", id)
+	c.Expect(":100\r\n", exists...)
 	f.a.MustRun("job", "cancel", id, "--detach")
 	incr := []string{"EVAL", "return redis.call('INCR', KEYS[1] .. ARGV[1])", "1", "{b}", "user:1:n"}
 	if reply := c.Do(incr...); !strings.Contains(reply, "pass legacy keys in KEYS") {
