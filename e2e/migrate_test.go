@@ -145,12 +145,12 @@ func TestMigratePlanIsPacedAndCanBeFollowed(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer client.Close()
-	scan, rule := migration.Scan{Token: "t"}, dualwrite.Rule{Template: migrateRule}
+	scan, rule := job.Scan{Token: "t"}, dualwrite.Rule{Template: migrateRule}
 	go func() {
 		_, _ = operator.Call[migration.Plan](t.Context(), client, migration.VerbPlan, migration.PlanRequest{Scan: scan, Rule: rule, Rate: 10})
 	}()
 	redistest.Eventually(t, "a plan that has stopped part of the way", func() bool {
-		s, _ := operator.Call[job.Status](t.Context(), client, migration.VerbProgress, migration.ProgressRequest{Scan: scan})
+		s, _ := operator.Call[job.Status](t.Context(), client, job.VerbScan, scan)
 		return s.Seen > 0 && s.Seen < 2000 && s.Total > 3000
 	})
 }

@@ -21,7 +21,7 @@ func newDiscoverCommand() *cobra.Command {
 	cmd.Flags().IntVar(&request.DB, "db", 0, "the `database` to scan")
 	addRateFlag(cmd, &request.Rate)
 	return operatorCommand(cmd, func(c *console, _ []string) error {
-		c, request.Scan = scanning(c, request.DB)
+		c, request.Scan = scanning(c)
 		found, err := call[migration.Discovered](c, migration.VerbDiscover, request)
 		if err != nil {
 			return err
@@ -92,7 +92,7 @@ func newPlanCommand() *cobra.Command {
 		if request.Watch < 0 {
 			return usagef("--watch cannot be negative")
 		}
-		c, request.Scan = scanning(c, request.Rule.DB)
+		c, request.Scan = scanning(c)
 		p, err := call[migration.Plan](c, migration.VerbPlan, request)
 		if err != nil {
 			return err

@@ -112,7 +112,7 @@ func newStartCommand() *cobra.Command {
 			return err
 		}
 		var checking *console
-		checking, request.Scan = scanning(c, request.Rule.DB)
+		checking, request.Scan = scanning(c)
 		started, err := call[migration.Started](checking, migration.VerbStart, request)
 		if err != nil {
 			return err

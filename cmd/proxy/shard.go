@@ -123,8 +123,9 @@ func addPinFlag(cmd *cobra.Command) *[]string {
 
 // changeShards runs a verb and follows its job. done is the last word, given the shard's name.
 func changeShards(c *console, verb string, q reshard.Request, flags *jobFlags, done string) error {
-	q.Rate, q.DryRun = flags.rate, flags.dryRun
-	r, err := call[reshard.Response](c, verb, q)
+	checking, scan := scanning(c)
+	q.Scan, q.Rate, q.DryRun = scan, flags.rate, flags.dryRun
+	r, err := call[reshard.Response](checking, verb, q)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 
 // DiscoverRequest asks for proposals.
 type DiscoverRequest struct {
-	Scan
+	job.Scan
 	DB int `json:"db,omitempty"`
 	// Rate caps the keys per second that are scanned.
 	Rate int `json:"rate,omitempty"`
@@ -30,7 +30,7 @@ type Discovered struct {
 
 // Discover proposes rules for the keys that no rule has yet.
 func (m *Migrator) Discover(ctx context.Context, r DiscoverRequest) (Discovered, error) {
-	ctx, done := m.meter(ctx, r.Scan, r.Rate)
+	ctx, done := m.meter(ctx, r.Scan, r.DB, r.Rate)
 	defer done()
 	reports, err := discover.Propose(ctx, m.pool, r.DB)
 	return Discovered{append([]plan.Report{}, reports...)}, err
@@ -38,7 +38,7 @@ func (m *Migrator) Discover(ctx context.Context, r DiscoverRequest) (Discovered,
 
 // PlanRequest asks what a rule would do.
 type PlanRequest struct {
-	Scan
+	job.Scan
 	Rule dualwrite.Rule `json:"rule"`
 	// Rate caps the keys per second that are scanned.
 	Rate int `json:"rate,omitempty"`
@@ -60,7 +60,7 @@ type Plan struct {
 
 // Plan surveys the pool for a rule that is not in force. It changes nothing.
 func (m *Migrator) Plan(ctx context.Context, r PlanRequest) (p Plan, err error) {
-	ctx, done := m.meter(ctx, r.Scan, r.Rate)
+	ctx, done := m.meter(ctx, r.Scan, r.Rule.DB, r.Rate)
 	defer done()
 	rec, err := m.record(ctx)
 	if err != nil {

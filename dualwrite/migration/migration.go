@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/hashfold/hashfold/dualwrite"
@@ -32,7 +31,6 @@ import (
 const (
 	VerbDiscover  = "migrate.discover"
 	VerbPlan      = "migrate.plan"
-	VerbProgress  = "migrate.progress"
 	VerbStatus    = "migrate.status"
 	VerbStart     = "migrate.start"
 	VerbVerify    = "migrate.verify"
@@ -64,7 +62,6 @@ type Migrator struct {
 	flusher flusher
 	history history
 	waiting atomic.Pointer[dualwrite.Rule] // a rule that Boot could not start yet
-	scans   sync.Map                       // Scan.Token to the *atomic.Int64 of keys seen
 }
 
 // New returns a Migrator, and gives the runner its handlers. Call it before the runner runs.
@@ -82,7 +79,6 @@ func New(o Options) *Migrator {
 func (m *Migrator) Register(mux *operator.Mux) {
 	operator.Handle(mux, VerbDiscover, m.Discover)
 	operator.Handle(mux, VerbPlan, m.Plan)
-	operator.Handle(mux, VerbProgress, m.Progress)
 	operator.Handle(mux, VerbStatus, m.Status)
 	operator.Handle(mux, VerbStart, m.Start)
 	operator.Handle(mux, VerbVerify, m.Verify)

@@ -21,7 +21,7 @@ import (
 
 // StartRequest asks for a rule to be put in force.
 type StartRequest struct {
-	Scan
+	job.Scan
 	// Rule's phase is ignored.
 	Rule dualwrite.Rule `json:"rule"`
 	// Prefer says which copy wins where an adopted field and its string differ.
@@ -132,7 +132,7 @@ func (m *Migrator) checkCluster(rule *dualwrite.Mapping) error {
 
 // checkStart applies the gates, and reports whether keys must move.
 func (m *Migrator) checkStart(ctx context.Context, rec *control.Record, r StartRequest, found *Started) (moves bool, err error) {
-	ctx, done := m.meter(ctx, r.Scan, 0)
+	ctx, done := m.meter(ctx, r.Scan, r.Rule.DB, 0)
 	defer done()
 	rule, err := admit(rec, fresh(r.Rule))
 	if err != nil {

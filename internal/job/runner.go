@@ -37,6 +37,7 @@ type Runner struct {
 	kinds   map[string]func(Job) (Work, error)
 
 	busyUntil atomic.Pointer[time.Time]
+	scans     sync.Map // Scan.Token to its *meter
 }
 
 // NewRunner returns a runner that knows no kinds yet.

@@ -13,9 +13,10 @@ type Request struct {
 	Rate *int `json:"rate,omitempty"`
 }
 
-// Handle adds the verbs job.list, job.status, job.pause, job.resume and job.cancel.
+// Handle adds the verbs job.list, job.status, job.pause, job.resume, job.cancel and job.scan.
 func (r *Runner) Handle(mux *operator.Mux) {
 	operator.Handle(mux, "job.list", func(ctx context.Context, _ struct{}) ([]Status, error) { return r.List(ctx) })
+	operator.Handle(mux, VerbScan, r.scanStatus)
 	for verb, act := range map[string]func(context.Context, Request) error{
 		"job.status": func(context.Context, Request) error { return nil },
 		"job.pause":  func(ctx context.Context, q Request) error { return r.Pause(ctx, q.ID) },

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
@@ -197,8 +198,10 @@ func (s *surveyor) scanShard(ctx context.Context, name string) error {
 		lanes, err = job.OnShard(ctx, ep, shard)
 		return err
 	})
+	job.WillScan(ctx, lanes)
 	for _, lane := range lanes {
 		for cursor, more := uint64(0), true; more && err == nil; {
+			began, seen := time.Now(), 0
 			more = false
 			err = inside(func(ep *control.Epoch, shard, size int) error {
 				keys, next, err := ep.Client(shard, lane.DB).Scan(ctx, cursor, "", int64(size)).Result()
@@ -206,9 +209,10 @@ func (s *surveyor) scanShard(ctx context.Context, name string) error {
 					return fmt.Errorf("shard %s: %w", name, err)
 				}
 				s.judge(ep, shard, lane.DB, keys)
-				cursor, more = next, next != 0
+				cursor, more, seen = next, next != 0, len(keys)
 				return nil
 			})
+			job.Scanned(ctx, seen, time.Since(began))
 		}
 	}
 	return err

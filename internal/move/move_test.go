@@ -17,6 +17,7 @@ import (
 	"github.com/hashfold/hashfold/internal/control"
 	"github.com/hashfold/hashfold/internal/job"
 	"github.com/hashfold/hashfold/internal/keyspace"
+	"github.com/hashfold/hashfold/internal/operator"
 	"github.com/hashfold/hashfold/internal/redistest"
 )
 
@@ -345,4 +346,17 @@ func BenchmarkMove(b *testing.B) {
 			}
 		}
 	})
+}
+
+func TestCheckShowsItsProgress(t *testing.T) {
+	g := newRig(t)
+	lua(g.source, `for db = 0, 1 do redis.call('SELECT', db) for i = 1, 1500 do redis.call('SET', i, i) end end`)
+	mux, scan := new(operator.Mux), job.Scan{Token: "t"}
+	g.runner.Handle(mux)
+	ctx, done := g.runner.Meter(t.Context(), scan, 0)
+	defer done()
+	must(g.Check(ctx, layoutOf("old")))
+	if s := must(operator.Call[job.Status](t.Context(), mux, job.VerbScan, scan)); s.Seen < 3000 || s.Seen != s.Total {
+		t.Errorf("the scan saw %d of %d keys", s.Seen, s.Total)
+	}
 }

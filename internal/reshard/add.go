@@ -59,7 +59,7 @@ func (s service) add(ctx context.Context, q Request) (Response, error) {
 	if err := s.checkEmpty(ctx, addr, newcomer, false); err != nil {
 		return Response{}, err
 	}
-	survey, err := s.Mover.CheckPlan(ctx, move.Plan{Next: next, Joining: map[string]*redis.Client{q.Name: newcomer}, Count: q.DryRun})
+	survey, err := s.check(ctx, q, next, map[string]*redis.Client{q.Name: newcomer})
 	if err != nil {
 		return Response{}, err
 	}
@@ -134,7 +134,7 @@ func (s service) remove(ctx context.Context, q Request) (Response, error) {
 			return Response{}, err
 		}
 	}
-	survey, err := s.Mover.CheckPlan(ctx, move.Plan{Next: next, Count: q.DryRun})
+	survey, err := s.check(ctx, q, next, nil)
 	if err != nil || q.DryRun {
 		return Response{Survey: &survey, Notes: terms}, err
 	}

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/hashfold/hashfold/internal/control"
 	"github.com/hashfold/hashfold/internal/endpoint"
 	"github.com/hashfold/hashfold/internal/job"
@@ -41,6 +43,7 @@ func Register(mux *operator.Mux, o Options) {
 
 // Request asks to add, remove or replace a shard.
 type Request struct {
+	job.Scan
 	Name string `json:"name"`
 	Addr string `json:"addr,omitempty"`
 	// Weight and Bound place an added shard.
@@ -92,6 +95,13 @@ func (s service) begin(ctx context.Context, q Request, title string) (rec *contr
 		}
 	}
 	return rec, underWay, nil
+}
+
+// check vets a move, in a scan that the request's sender can follow.
+func (s service) check(ctx context.Context, q Request, next control.Layout, joining map[string]*redis.Client) (move.Survey, error) {
+	ctx, done := s.Jobs.Meter(ctx, q.Scan, 0)
+	defer done()
+	return s.Mover.CheckPlan(ctx, move.Plan{Next: next, Joining: joining, Count: q.DryRun})
 }
 
 // startMove begins a move that was checked against the record checked.

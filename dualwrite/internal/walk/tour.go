@@ -33,19 +33,10 @@ type Tour struct {
 // Visit handles a page of one shard, within an epoch.
 type Visit func(ep *control.Epoch, shard int, page Page) error
 
-type afterStepKey struct{}
-
-// AfterEachStep has f called after each step of the tours that run under the
-// returned context, with the keys seen and the time taken. f may sleep.
-func AfterEachStep(ctx context.Context, f func(keys int, took time.Duration)) context.Context {
-	return context.WithValue(ctx, afterStepKey{}, f)
-}
-
 // Run takes steps until the tour is done, or until enough, if set, says so.
 // It holds up no change for longer than a step.
 func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enough func() bool, visit Visit) error {
 	var checked *control.Epoch
-	afterStep, _ := ctx.Value(afterStepKey{}).(func(int, time.Duration))
 	for !t.Done && (enough == nil || !enough()) {
 		began, seen := time.Now(), 0
 		err := job.Paced(ctx, pool, func(ep *control.Epoch, size int) error {
@@ -74,9 +65,7 @@ func (t *Tour) Run(ctx context.Context, pool *control.Pool, db int, w Walk, enou
 		if err != nil {
 			return err
 		}
-		if afterStep != nil {
-			afterStep(seen, time.Since(began))
-		}
+		job.Scanned(ctx, seen, time.Since(began))
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashfold/hashfold/dualwrite/migration"
 	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/job"
 	"github.com/hashfold/hashfold/internal/operator"
@@ -18,13 +17,13 @@ const scanPollEvery = 500 * time.Millisecond
 // over a question.
 type scanCaller struct {
 	c    *console
-	poll migration.ProgressRequest
+	scan job.Scan
 }
 
-// scanning returns a console for requests that scan a database, and what they must carry.
-func scanning(c *console, db int) (*console, migration.Scan) {
-	scan, following := migration.Scan{Token: rand.Text()}, *c
-	following.client = scanCaller{c, migration.ProgressRequest{Scan: scan, DB: db}}
+// scanning returns a console for requests that scan keys, and what they must carry.
+func scanning(c *console) (*console, job.Scan) {
+	scan, following := job.Scan{Token: rand.Text()}, *c
+	following.client = scanCaller{c, scan}
 	return &following, scan
 }
 
@@ -38,7 +37,7 @@ func (s scanCaller) Operate(ctx context.Context, verb string, request []byte) ([
 		defer view.clear()
 		for clock.Sleep(polling, scanPollEvery) {
 			// The request itself reports any fault.
-			if status, err := operator.Call[job.Status](polling, s.c.client, migration.VerbProgress, s.poll); err == nil && status.Seen > 0 {
+			if status, err := operator.Call[job.Status](polling, s.c.client, job.VerbScan, s.scan); err == nil && status.Seen > 0 {
 				view.show(status)
 			}
 		}
