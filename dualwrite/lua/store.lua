@@ -14,10 +14,17 @@ local function field(h, f)
   if type(v) == 'string' then return v end
 end
 
--- field_expiry returns an existing field's expiry in Unix ms, or -1.
+local function now()
+  local t = call('TIME')
+  return t[1] * 1000 + math.floor(t[2] / 1000)
+end
+
+-- field_expiry returns an existing field's expiry in Unix ms, or -1. In a
+-- field's last millisecond Redis still gives its value, but calls it missing here.
 local function field_expiry(p, h, f)
   if sub(p, 3) == 'n' then return -1 end
-  return call('HPEXPIRETIME', h, 'FIELDS', 1, f)[1]
+  local at = call('HPEXPIRETIME', h, 'FIELDS', 1, f)[1]
+  return at == -2 and now() or at
 end
 
 local function put(k, v, at)

@@ -39,6 +39,13 @@ func startOn(t *testing.T, v redistest.Version, flags ...string) *pool {
 	return p
 }
 
+// alone runs a proxy on one shard.
+func alone(t *testing.T, v redistest.Version, opts ...redistest.Option) *pool {
+	p := &pool{t: t, version: v, shards: redistest.StartN(t, 1, append(opts, redistest.WithVersion(v))...)}
+	p.Proxy = p.another()
+	return p
+}
+
 func (p *pool) another(flags ...string) *redistest.Proxy {
 	return redistest.StartProxy(p.t, append(redistest.BackendArgs(p.shards...), flags...)...)
 }
@@ -54,6 +61,14 @@ func eachMode(t *testing.T, f func(*testing.T, *pool)) {
 		p.cutOver()
 		f(t, p)
 	})
+}
+
+var writeModes = map[string][]string{"dual-write": nil, "no-dual-write": {"--no-dual-write"}}
+
+// open starts the rule, and takes it to cutover.
+func (p *pool) open(flags ...string) {
+	p.MustRun(append([]string{"migrate", "start", rule, "--yes"}, flags...)...)
+	p.cutOver()
 }
 
 func (p *pool) cutOver() {

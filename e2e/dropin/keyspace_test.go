@@ -112,9 +112,7 @@ func TestSortPatterns(t *testing.T) {
 
 func TestWithOneBackendNothingSpans(t *testing.T) {
 	t.Parallel()
-	p := &pool{t: t, version: redistest.Default, shards: redistest.StartN(t, 1)}
-	p.Proxy = p.another()
-	p.twin().same("MSETNX w1 9 w2 3; RPUSH ids 1 2; SORT ids BY w* STORE out; RENAME out a; WATCH a b; MULTI; DEL a; SET c 1; DBSIZE; EXEC")
+	alone(t, redistest.Default).twin().same("MSETNX w1 9 w2 3; RPUSH ids 1 2; SORT ids BY w* STORE out; RENAME out a; WATCH a b; MULTI; DEL a; SET c 1; DBSIZE; EXEC")
 }
 
 func TestHashNamesOpenAtCutover(t *testing.T) {

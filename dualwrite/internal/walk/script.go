@@ -27,9 +27,7 @@ local function strings() return call('MGET', unpack(KEYS, 2, count + 1)) end
 local function key_expiry(p, k)
   if sub(p, 3) ~= 'n' then return call('PEXPIRETIME', k) end
   local left = call('PTTL', k)
-  if left < 0 then return left end
-  local now = call('TIME')
-  return now[1] * 1000 + math.floor(now[2] / 1000) + left
+  return left < 0 and left or now() + left
 end
 `
 	epilogue = `
