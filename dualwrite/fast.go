@@ -64,6 +64,9 @@ func (w *Writer) count(c *Command) (Op, bool) {
 		k := &c.Keys[i]
 		switch {
 		case k.folds():
+			if w.asksFirst(c) {
+				w.onField(hexists, k)
+			}
 			w.onField(head, k)
 		case k.Hash() && head == hdel:
 			w.deleteHash(c, k)
@@ -72,6 +75,12 @@ func (w *Writer) count(c *Command) (Op, bool) {
 		w.Out.Command(c.Spec.Name, k.Name)
 	}
 	return op, true
+}
+
+// asksFirst reports whether HEXISTS must do the counting for c, because HDEL
+// counts an expired field until the server has removed it.
+func (w *Writer) asksFirst(c *Command) bool {
+	return w.Server.FieldExpiry && c.Spec.Flags.Has(command.Write)
 }
 
 func (w *Writer) expiry(c *Command) (Op, bool) {

@@ -92,7 +92,9 @@ func (w *Writer) countReply(c *Command, replies *resp.Replies, at int) []byte {
 	for i := range c.Keys {
 		var field int64
 		if c.Keys[i].folds() {
-			field, at = resp.Int(replies.At(at)), at+1
+			if field, at = resp.Int(replies.At(at)), at+1; w.asksFirst(c) {
+				at++
+			}
 		}
 		own := replies.At(at)
 		if at++; resp.IsError(own) {

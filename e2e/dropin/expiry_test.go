@@ -1,6 +1,7 @@
 package dropin
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -43,6 +44,26 @@ func TestKeysUsedAsTheyExpireDoExpire(t *testing.T) {
 					t.Fatalf("after %s, PTTL gives %q", line, left)
 				}
 			}
+		}
+	})
+}
+
+// A server removes an expired field some time later, and some of its commands see the field until then.
+func TestExpiredFieldsAreGoneAtOnce(t *testing.T) {
+	withFieldExpiry(t, func(t *testing.T, p *pool) {
+		dial(t, p.shards[0].Addr).is(ok, "DEBUG SET-ACTIVE-EXPIRE 0")
+		w := p.twin()
+		lines := []string{
+			"DEL $0", "UNLINK $0", "EXISTS $0", "GET $0", "TTL $0", "INCR $0", "SET $0 1", "SETNX $0 1", "SET $0 1 KEEPTTL",
+			"APPEND $0 x", "PERSIST $0", "STRLEN $0", "KEYS $0", "SET $0 1 EX 1000", "MULTI; DEL $0; EXEC",
+		}
+		for i := range lines {
+			w.is(":2\r\n", "HSET user:"+strconv.Itoa(i)+" n 5 other 1")
+			w.run("HPEXPIRE user:" + strconv.Itoa(i) + " 5 FIELDS 1 n")
+		}
+		time.Sleep(10 * time.Millisecond)
+		for i, line := range lines {
+			w.same(with([]string{"user:" + strconv.Itoa(i) + ":n"}, line+"; GET $0; TTL $0"))
 		}
 	})
 }
