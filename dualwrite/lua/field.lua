@@ -7,7 +7,7 @@ local h, scratch, p, effect, n = KEYS[1], KEYS[2], ARGV[1], ARGV[2], #KEYS - 2
 local function run(name) return try(ARGV[n + 3], name, unpack(ARGV, n + 4)) end
 if type(try('HLEN', h)) == 'table' then return run(h) end
 
-local was, shadowed = {}, false
+local was, named, shadowed = {}, {}, false
 for i = 1, n do
   local k, f = KEYS[i + 2], ARGV[i + 2]
   local own, v = k ~= h and try('GET', k), field(h, f)
@@ -19,7 +19,7 @@ for i = 1, n do
     w.v, w.shadow, shadowed = own, true, true
     w.at = sub(p, 3) == 'n' and -1 or call('PEXPIRETIME', k)
   end
-  was[i] = w
+  if not named[f] then named[f], was[#was + 1] = true, w end
 end
 
 local function place(name, w)
