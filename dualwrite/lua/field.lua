@@ -22,9 +22,13 @@ for i = 1, n do
   if not named[f] then named[f], was[#was + 1] = true, w end
 end
 
+-- The farthest expiry that a field can have stands in for any beyond it.
 local function place(name, w)
   call('HSET', name, w.f, w.v)
-  if w.at > 0 then try('HPEXPIREAT', name, w.at, 'FIELDS', 1, w.f) end
+  if w.at > 0 and try('HPEXPIREAT', name, w.at, 'FIELDS', 1, w.f).err then
+    w.at, w.far = 2^46 - 1, true
+    call('HPEXPIREAT', name, w.at, 'FIELDS', 1, w.f)
+  end
 end
 
 if effect == 'read' then
@@ -54,11 +58,11 @@ for _, w in ipairs(was) do
   local at = v and field_expiry(p, h, f)
   if k == h then
     -- It has no legacy key.
-  elseif not replaced and v == w.v and (at == w.at or w.shadow and w.at >= 2^46) then
+  elseif not replaced and v == w.v and at == w.at then
     if w.shadow and not w.stored then call('HDEL', h, f) end
   elseif not v then
     call('DEL', k)
-  elseif sub(p, 3) == 'n' and not replaced and call('PTTL', k) >= 0 then
+  elseif w.far and at == w.at or sub(p, 3) == 'n' and not replaced and call('PTTL', k) >= 0 then
     call('SET', k, v, 'KEEPTTL')
     call('HDEL', h, f)
   else
