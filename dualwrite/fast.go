@@ -84,6 +84,9 @@ func (w *Writer) asksFirst(c *Command) bool {
 }
 
 func (w *Writer) expiry(c *Command) (Op, bool) {
+	if c.Keys[0].Rule.Adopt { // the hash may have an expiry of its own
+		return Op{}, false
+	}
 	op, k := w.next(opExpiry), &c.Keys[0]
 	w.Out.Forward(&c.Request)
 	if w.Server.FieldExpiry {

@@ -10,8 +10,8 @@ import (
 //go:embed lua
 var luaFiles embed.FS
 
-// Library is Lua that defines field, field_expiry, put, copy, unfold, obstacle and fold:
-// the one definition of how a legacy key is stored. Scripts start with it.
+// Library is lua/store.lua, the one definition of how a legacy key is stored.
+// Scripts start with it.
 var Library = lua("store")
 
 // lua joins files into one line without comments, because Redis hashes a

@@ -64,10 +64,13 @@ for _, w in ipairs(was) do
     call('DEL', k)
   elseif w.far and at == w.at or sub(p, 3) == 'n' and not replaced and call('PTTL', k) >= 0 then
     call('SET', k, v, 'KEEPTTL')
-    call('HDEL', h, f)
+    if not w.stored then call('HDEL', h, f) end
+  elseif sub(p, 1, 1) == 'f' then
+    -- The SET tells those who watch a missing key.
+    call('SET', k, '')
+    call('DEL', k)
   else
-    put(k, v, at)
-    if sub(p, 1, 1) == 'f' or call('PTTL', h) >= 0 then call('DEL', k) end
+    put(k, v, field_end(p, h, f))
   end
 end
 return reply

@@ -27,6 +27,19 @@ local function field_expiry(p, h, f)
   return at == -2 and now() or at
 end
 
+-- key_expiry returns a key's expiry in Unix ms, or a negative number.
+local function key_expiry(p, k)
+  if sub(p, 3) ~= 'n' then return call('PEXPIRETIME', k) end
+  local left = call('PTTL', k)
+  return left < 0 and left or now() + left
+end
+
+-- field_end is field_expiry, unless an adopted hash takes the field with it sooner.
+local function field_end(p, h, f)
+  local at, whole = field_expiry(p, h, f), key_expiry(p, h)
+  return whole > 0 and (at < 0 or whole < at) and whole or at
+end
+
 local function put(k, v, at)
   if at > 0 then call('SET', k, v, 'PXAT', at) else call('SET', k, v) end
 end
@@ -36,7 +49,7 @@ end
 local function copy(p, k, h, f)
   local own, v = try('GET', k), field(h, f)
   if v and (not own or sub(p, 2, 2) == 'f' and type(own) == 'string' and own ~= v) then
-    put(k, v, field_expiry(p, h, f))
+    put(k, v, field_end(p, h, f))
   end
   return own, v
 end

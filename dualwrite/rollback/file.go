@@ -33,7 +33,7 @@ var read = walk.NewScript(`
 local function step(p, k, h, f)
   local own, v = try('GET', k), field(h, f)
   if not v or type(own) == 'table' then return end
-  local at = field_expiry(p, h, f)
+  local at = field_end(p, h, f)
   if own and sub(p, 2, 2) == 's' then v, at = own, key_expiry(p, k) end
   return 'set', {v, string.format('%.0f', at)}
 end`)

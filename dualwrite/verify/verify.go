@@ -41,11 +41,14 @@ var explanations = map[string]string{
 	"no-string": "it has a field but no string",
 }
 
-// difference compares two copies that both exist.
+// difference compares two copies that both exist. A string may also have its
+// hash's expiry, which older servers give only roughly.
 const difference = `
 local function difference(p, k, h, f, own, v)
   if type(own) == 'table' then return 'type' elseif own ~= v then return 'value' end
-  if key_expiry(p, k) ~= field_expiry(p, h, f) then return 'expiry' end
+  local at = key_expiry(p, k)
+  if at == field_expiry(p, h, f) then return end
+  if at < 0 or call('PTTL', h) < 0 or math.abs(at - field_end(p, h, f)) > 1000 then return 'expiry' end
 end
 `
 

@@ -76,3 +76,29 @@ func TestFarExpiriesOutlastHashCommands(t *testing.T) {
 		c.is(":80000000000000\r\n", "PEXPIRETIME user:1:n")
 	})
 }
+
+// An adopted hash can have an expiry, which its fields' legacy keys must not outlive.
+func TestAdoptedFieldsExpireWithTheirHash(t *testing.T) {
+	t.Parallel()
+	redistest.EachVersion(t, func(t *testing.T, v redistest.Version) {
+		for name, flags := range writeModes {
+			t.Run(name, func(t *testing.T) {
+				p := alone(t, v)
+				c := p.dial()
+				c.run("HSET user:1 idle 1 watched 1 refused 1 counted 1 appended 1")
+				c.run("EXPIRE user:1 1000")
+				p.MustRun(append([]string{"migrate", "start", rule, "--adopt", "--yes"}, flags...)...)
+				for _, line := range []string{"WATCH user:1:watched", "UNWATCH", "SETNX user:1:refused 2", "INCR user:1:counted", "APPEND user:1:appended 2", "HSET user:1 new 1"} {
+					c.run(line)
+				}
+				p.MustRun("migrate", "verify", rule)
+				p.MustRun("migrate", "rollback", rule)
+				for _, f := range []string{"idle", "watched", "refused", "counted", "appended", "new"} {
+					if left := p.Client().TTL(t.Context(), "user:1:"+f).Val(); left < 900*time.Second || left > 1001*time.Second {
+						t.Errorf("%s expires in %s", f, left)
+					}
+				}
+			})
+		}
+	})
+}

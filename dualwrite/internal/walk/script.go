@@ -23,12 +23,6 @@ local policy = ARGV[count + 1]
 local function option(i) return ARGV[count + 2 + i] end
 
 local function strings() return call('MGET', unpack(KEYS, 2, count + 1)) end
-
-local function key_expiry(p, k)
-  if sub(p, 3) ~= 'n' then return call('PEXPIRETIME', k) end
-  local left = call('PTTL', k)
-  return left < 0 and left or now() + left
-end
 `
 	epilogue = `
 local KEYS, ARGV, out = KEYS, ARGV, {}
@@ -47,10 +41,9 @@ type Script struct{ lua *redis.Script }
 // entries. A step returns nothing in the usual case. Otherwise it returns a
 // word, and perhaps a list of strings. Beside [dualwrite.Library], it may use:
 //
-//	policy            p
-//	option(i)         one of [Call.Options]
-//	strings()         every entry's string, or false
-//	key_expiry(p, k)  in Unix ms, or negative
+//	policy     p
+//	option(i)  one of [Call.Options]
+//	strings()  every entry's string, or false
 func NewScript(step string) Script {
 	return Script{redis.NewScript(dualwrite.Library + prologue + step + epilogue)}
 }
