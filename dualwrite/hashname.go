@@ -164,10 +164,14 @@ func (w *Writer) hashName(c *Command) (op Op, done bool) {
 	if len(fields) == 0 || layout.listed && !w.Server.FieldExpiry {
 		return op, false
 	}
+	hash := &c.Keys[0]
+	if w.Mode == Queued && c.Spec.Flags.Has(command.DenyOOM) {
+		// This writes nothing, but unlike a script it is refused as it is queued if memory is full.
+		w.Out.Command("SETRANGE", w.scratch("void", hash.Name), []byte("0"), nil)
+	}
 	if op = w.next(opScript); layout.effect == "count" {
 		op.kind = opNumber
 	}
-	hash := &c.Keys[0]
 	w.eval(fieldScript, 2+len(fields), 1+len(fields)+len(c.Args))
 	w.Out.Bulk(hash.Name)
 	w.Out.Bulk(w.scratch("mark", hash.Name))
