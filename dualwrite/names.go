@@ -17,15 +17,17 @@ type luaNames struct {
 // noRules serves a database that has only reserved keys to hide.
 var noRules = newLuaNames(nil, 0)
 
-// newLuaNames starts each script with three functions. reserved(name) and
-// legacy(name) say what a name is. around(name), for a hash, returns the text
-// before and after a field in its legacy key, and whether writes go to both.
+// newLuaNames starts each script with three functions. reserved(name) says
+// whether a name is hashfold's. legacy(name), for a legacy key, returns its rule's
+// number. around(name), for a hash, returns the text before and after a field in
+// its legacy key, whether writes go to both, and its rule's number; then, if a
+// client could have put a field in the wrong bucket, its bucket and their count.
 func newLuaNames(all []*Mapping, db int) *luaNames {
 	var around, legacy, globs strings.Builder
-	for _, m := range all {
+	for i, m := range all {
 		if m.DB == db {
-			around.WriteString(m.luaAround())
-			legacy.WriteString(m.luaLegacy())
+			around.WriteString(m.luaAround(i))
+			legacy.WriteString(m.luaLegacy(i))
 			globs.WriteString(luaString(m.HashGlob()) + ",")
 		}
 	}
@@ -36,9 +38,9 @@ func newLuaNames(all []*Mapping, db int) *luaNames {
 		len(keyspace.Prefix), luaString(keyspace.Prefix), &around, &legacy)
 	return &luaNames{
 		functions:  names,
-		list:       names + "local globs = {" + globs.String() + "} " + lua("list"),
-		random:     names + lua("random"),
-		deleteHash: names + lua("delete_hash"),
+		list:       names + "local globs = {" + globs.String() + "} " + lua("keys_of", "list"),
+		random:     names + lua("keys_of", "random"),
+		deleteHash: names + lua("keys_of", "delete_hash"),
 	}
 }
 
@@ -49,7 +51,7 @@ func (rs *Rules) lua(db int) *luaNames {
 	return rs.names[db]
 }
 
-func (m *Mapping) luaAround() string {
+func (m *Mapping) luaAround(number int) string {
 	if m.Phase == Moving && m.Adopt {
 		return "" // until their keys have come, these are ordinary hashes
 	}
@@ -68,11 +70,15 @@ func (m *Mapping) luaAround() string {
 		}
 		return "v" + strconv.Itoa(h.slot) + " .. "
 	})
-	return fmt.Sprintf(`do local %sn = match(name, %s) if %s then return %s"", %t end end `,
-		captures, luaString("^"+pattern+last+"$"), test, sides, m.target == toBoth)
+	var bucket string
+	if m.Buckets > 0 && (m.open() || m.Opened) {
+		bucket = ", tonumber(n), " + strconv.Itoa(m.Buckets)
+	}
+	return fmt.Sprintf(`do local %sn = match(name, %s) if %s then return %s"", %t, %d%s end end `,
+		captures, luaString("^"+pattern+last+"$"), test, sides, m.target == toBoth, number, bucket)
 }
 
-func (m *Mapping) luaLegacy() string {
+func (m *Mapping) luaLegacy(number int) string {
 	pattern := m.key.render(luaLiteral, func(h hole) string {
 		if h.slot == 0 {
 			return "(" + m.luaClass(h) + ")"
@@ -86,8 +92,8 @@ func (m *Mapping) luaLegacy() string {
 	if len(m.Except) > 0 {
 		test += " and not " + luaAnyGlob(m.Except)
 	}
-	return fmt.Sprintf("do local f = match(name, %s) if %s then return not (reserved(name) or around(name)) end end ",
-		luaString("^"+pattern+"$"), test)
+	return fmt.Sprintf("do local f = match(name, %s) if %s then return not (reserved(name) or around(name)) and %d end end ",
+		luaString("^"+pattern+"$"), test, number)
 }
 
 func (m *Mapping) luaClass(h hole) string {

@@ -103,6 +103,7 @@ func TestLuaAgreesOnNames(t *testing.T) {
 		if c.hash == "" {
 			continue
 		}
+		c.rule.Phase = dualwrite.Cutover
 		rules, _ := dualwrite.Compile([]rule{c.rule})
 		client.FlushAll(ctx)
 		var want []string
@@ -112,8 +113,9 @@ func TestLuaAgreesOnNames(t *testing.T) {
 			if hash, field, ok := rules.All()[0].Split([]byte(key), new([]byte)); ok {
 				client.HSet(ctx, string(hash), field, "v")
 				want = append(want, key)
-			} else if c.rule.Buckets == 0 {
-				client.HSet(ctx, c.hash, f, "stands for no key")
+			}
+			if stray := f + "1"; !joins(rules.All()[0], c.hash, stray) {
+				client.HSet(ctx, c.hash, stray, "stands for no key")
 			}
 		}
 		got, err := client.Eval(ctx, rules.ListScript(0), nil, "keys", "*").StringSlice()
@@ -122,6 +124,11 @@ func TestLuaAgreesOnNames(t *testing.T) {
 			t.Errorf("%s: %q, %v; want %q", c.rule.Template, got, err, slices.Compact(want))
 		}
 	}
+}
+
+func joins(m *dualwrite.Mapping, hash, field string) bool {
+	_, ok := m.Join([]byte(hash), []byte(field))
+	return ok
 }
 
 // Whatever rule compiles maps keys to fields one to one, and no hash's name is a legacy key.

@@ -10,26 +10,30 @@ local function list(k)
   if not listed[k] then listed[k], names[#names + 1] = true, k end
 end
 
+-- Under --adopt, a key of another type may have a hash's name.
+local function is_hash(k) return around(k) and call('TYPE', k).ok == 'hash' end
+
 -- A key that is about to lose its string could slip past a scan, so a scan
 -- skips a field only where both copies last.
 local function expand(h)
-  local before, after, both = around(h)
-  local fields = before and (wanted(before) or sub(start, 1, #before) == before) and redis.pcall('HKEYS', h) or {}
-  for _, f in ipairs(fields) do
-    local k = before .. f .. after
-    if wanted(k) and legacy(k) and not (both and call('EXISTS', k) == 1) then list(k) end
+  local before, _, both = around(h)
+  if not (wanted(before) or sub(start, 1, #before) == before) then return end
+  local key = keys_of(h)
+  for _, f in ipairs(call('HKEYS', h)) do
+    local k = key(f)
+    if k and wanted(k) and not (both and call('EXISTS', k) == 1) then list(k) end
   end
-  return before
 end
 
 if ARGV[1] == 'keys' then
   for _, k in ipairs(call('KEYS', ARGV[2])) do
-    if not around(k) then list(k) end
+    if not is_hash(k) then list(k) end
   end
   local seen = {}
   for _, glob in ipairs(globs) do
     for _, h in ipairs(call('KEYS', glob)) do
-      if not seen[h] then seen[h] = expand(h) end
+      if not seen[h] and is_hash(h) then expand(h) end
+      seen[h] = true
     end
   end
   return names
@@ -37,6 +41,10 @@ end
 
 local page = call('SCAN', ARGV[3], 'COUNT', ARGV[4])
 for _, k in ipairs(page[2]) do
-  if not expand(k) and wanted(k) and (ARGV[5] == '0' or call('TYPE', k).ok == 'string') then list(k) end
+  if is_hash(k) then
+    expand(k)
+  elseif wanted(k) and (ARGV[5] == '0' or call('TYPE', k).ok == 'string') then
+    list(k)
+  end
 end
 return {page[1], names}

@@ -2,10 +2,9 @@
 for _ = 1, 200 do
   local k = redis.call('RANDOMKEY')
   if not k then break end
-  local before, after = around(k)
-  if before then
+  if around(k) then
     local f = redis.pcall('HRANDFIELD', k)
-    k = type(f) == 'string' and legacy(before .. f .. after) and before .. f .. after
+    if type(f) ~= 'table' then k = f and keys_of(k)(f) end
   end
   if k and not reserved(k) then return {redis.call('DBSIZE'), k} end
 end
