@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/hashfold/hashfold/internal/command"
+	"github.com/hashfold/hashfold/internal/keyspace"
 )
 
 // Reach is which keys a script may use without declaring them, besides the rules' limits.
@@ -96,9 +97,10 @@ func (g Guard) Wrap(body string) string {
 		first, last := luaLiteral(g.Tag[:1]), luaLiteral(g.Tag[1:])
 		tag = luaString("^[^" + first + "]*" + first + "([^" + last + "]+)" + last)
 	}
-	guard := fmt.Sprintf("local redis = (function(real, confined, folding, parted, reach, pins, tag, several, banned, listing) %s%s end)"+
-		"(redis, %t, %t, %t, %q, {%s}, %s, %q, %q, %q) local server = redis; ", g.Rules.lua(g.DB).functions, guardSource,
-		g.Confined || g.Rules != nil, g.Rules.In(g.DB), g.Parted, g.Reach, strings.Join(pins, ","), tag, several, banned, listing)
+	guard := fmt.Sprintf("local redis = (function(real, confined, folding, parted, reach, pins, tag, several, banned, listing, lasting) %s%s end)"+
+		"(redis, %t, %t, %t, %q, {%s}, %s, %q, %q, %q, %q) local server = redis; ", g.Rules.lua(g.DB).functions, guardSource,
+		g.Confined || g.Rules != nil, g.Rules.In(g.DB), g.Parted, g.Reach, strings.Join(pins, ","), tag, several, banned, listing,
+		strings.Join(keyspace.Lasting, " "))
 	if g.Sandbox {
 		guard += sandbox
 	}
@@ -116,6 +118,12 @@ var (
 	harmless     = regexp.MustCompile(`\b(?:redis|server)\.(?:error_reply|status_reply|sha1hex|log|LOG_\w+|setresp|replicate_commands)\b|#KEYS\b|\bKEYS\[\w+\]\s*(?:==|[^\s=,]|$)`)
 	suspect      = regexp.MustCompile(`\b(?:redis|server|KEYS|_G|[gs]etfenv|load|loadstring)\b`)
 )
+
+var listingName = regexp.MustCompile(`(?i)['"](?:keys|scan|dbsize|randomkey)['"]`)
+
+// Lists reports whether a script seems to list or count keys, and so would meet
+// hashfold's own without a guard.
+func Lists(body string) bool { return listingName.MatchString(body) }
 
 // Declares reports whether a script plainly uses only the keys that it is
 // given, one to a call. Such a script needs no guard.

@@ -16,6 +16,7 @@ type script struct {
 	*resp.Script
 	examine sync.Once
 	plain   bool
+	lists   bool
 	guarded atomic.Pointer[guardedScript] // the latest
 }
 
@@ -25,9 +26,11 @@ type guardedScript struct {
 	guard dualwrite.Guard
 }
 
-func (sc *script) declares() bool {
-	sc.examine.Do(func() { sc.plain = dualwrite.Declares(sc.Body) })
-	return sc.plain
+// strays reports whether the script needs a guard. fenced says that some keys,
+// besides hashfold's own, are not for it to use.
+func (sc *script) strays(fenced bool) bool {
+	sc.examine.Do(func() { sc.plain, sc.lists = dualwrite.Declares(sc.Body), dualwrite.Lists(sc.Body) })
+	return !sc.plain && (fenced || sc.lists)
 }
 
 func (sc *script) under(guard dualwrite.Guard, ep *control.Epoch) *resp.Script {

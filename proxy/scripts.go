@@ -121,7 +121,7 @@ func planScript(b *batch, r *request) {
 		return
 	}
 	run, sent := sc.Script, &r.Command
-	if b.untrusted() || b.guards() && !sc.declares() {
+	if b.untrusted() || sc.strays(b.guards()) {
 		guard, ok := b.guard(r, strings.Contains(sc.Body, ".."))
 		if !ok {
 			return

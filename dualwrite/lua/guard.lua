@@ -40,7 +40,6 @@ end
 local function among(list, name) return string.find(list, ' ' .. name .. ' ', 1, true) end
 
 local function refusal(name, key, ...)
-  name = match(string.lower(tostring(name)), '^%Z*')
   if not among(several, name) and (key == nil or not objection(tostring(key))) then return end
   local args, sorts = {key, ...}, name == 'sort' or name == 'sort_ro'
   local leaves = name == 'select' or name == 'move' or name == 'flushall' or name == 'copy' and #args > 3
@@ -64,15 +63,46 @@ local function refusal(name, key, ...)
   end
 end
 
+local function visible(names)
+  local kept = {}
+  for _, k in ipairs(names) do
+    if not reserved(k) then kept[#kept + 1] = k end
+  end
+  return kept
+end
+
+-- shown takes hashfold's own keys out of a reply.
+local function shown(name, reply)
+  if type(reply) == 'table' and reply.err then return reply end
+  if name == 'keys' then return visible(reply) end
+  if name == 'scan' then return {reply[1], visible(reply[2])} end
+  if name == 'dbsize' then
+    for k in string.gmatch(lasting, '%S+') do
+      if real.pcall('EXISTS', k) == 1 then reply = reply - 1 end
+    end
+  elseif name == 'randomkey' then
+    for _ = 1, 200 do
+      if not (reply and reserved(reply)) then return reply end
+      reply = real.call('RANDOMKEY')
+    end
+    return real.call('GET', match(lasting, '%S+') .. ':none')
+  end
+  return reply
+end
+
+local function lower(name) return match(string.lower(tostring(name)), '^%Z*') end
+
 return setmetatable({
   call = function(...)
-    local why = refusal(...)
+    local name = lower((...))
+    local why = refusal(name, select(2, ...))
     if why then error(real.REDIS_VERSION and {err = why} or why) end
-    return real.call(...)
+    return shown(name, real.call(...))
   end,
   pcall = function(...)
-    local why = refusal(...)
+    local name = lower((...))
+    local why = refusal(name, select(2, ...))
     if why then return {err = why} end
-    return real.pcall(...)
+    return shown(name, real.pcall(...))
   end,
 }, {__index = real, __metatable = false})

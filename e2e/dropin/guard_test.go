@@ -36,3 +36,23 @@ func TestScriptsCannotLiftTheirGuard(t *testing.T) {
 		}
 	})
 }
+
+func TestScriptsDoNotSeeReservedKeys(t *testing.T) {
+	const wipe = "local all = redis.call('KEYS', '*') for _, k in ipairs(all) do redis.call('DEL', k) end return #all"
+	t.Parallel()
+	redistest.EachVersion(t, func(t *testing.T, v redistest.Version) {
+		p := alone(t, v)
+		w := p.twin()
+		check := func() {
+			w.same("SET a 1")
+			for _, call := range []string{`call("dbsize")`, `pcall('randomkey')`, `call('scan', 0, 'count', 100)`, `call('keys', '*')`} {
+				w.sameArgs("EVAL", "return redis."+call, "0")
+			}
+			w.sameArgs("EVAL", wipe, "0")
+			w.same("EVAL return(redis.call('RANDOMKEY')) 0; DBSIZE")
+		}
+		check()
+		p.MustRun("migrate", "start", rule, "--db", "1", "--yes")
+		check()
+	})
+}
