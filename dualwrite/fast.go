@@ -84,15 +84,15 @@ func (w *Writer) asksFirst(c *Command) bool {
 }
 
 func (w *Writer) expiry(c *Command) (Op, bool) {
-	if c.Keys[0].Rule.Adopt { // the hash may have an expiry of its own
-		return Op{}, false
-	}
 	op, k := w.next(opExpiry), &c.Keys[0]
 	w.Out.Forward(&c.Request)
 	if w.Server.FieldExpiry {
 		w.Out.Command("HPTTL", k.Home, []byte("FIELDS"), []byte("1"), k.Field)
 	} else {
 		w.onField(hexists, k)
+	}
+	if k.Rule.Adopt { // the hash may have an expiry of its own
+		w.Out.Command("PTTL", k.Home)
 	}
 	return op, true
 }

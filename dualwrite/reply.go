@@ -48,7 +48,7 @@ func (w *Writer) rewritten(op Op, c *Command, replies *resp.Replies) []byte {
 	case opCount:
 		return w.countReply(c, replies, at)
 	case opExpiry:
-		return w.expiryReply(c, reply, replies.At(at+1))
+		return w.expiryReply(c, replies, at)
 	default:
 		return w.scriptReply(op.kind, reply)
 	}
@@ -105,9 +105,9 @@ func (w *Writer) countReply(c *Command, replies *resp.Replies, at int) []byte {
 	return w.integer(total)
 }
 
-func (w *Writer) expiryReply(c *Command, own, field []byte) []byte {
+func (w *Writer) expiryReply(c *Command, replies *resp.Replies, at int) []byte {
 	const missing, lasting = -2, -1
-	left := int64(missing)
+	own, field, left := replies.At(at), replies.At(at+1), int64(missing)
 	if field[0] == '*' && len(resp.Inside(field)) > 0 {
 		left = resp.Int(resp.Inside(field))
 	} else if resp.Int(field) == 1 {
@@ -115,6 +115,11 @@ func (w *Writer) expiryReply(c *Command, own, field []byte) []byte {
 	}
 	if resp.Int(own) != missing || left == missing {
 		return own
+	}
+	if c.Keys[0].Rule.Adopt {
+		if whole := resp.Int(replies.At(at + 2)); whole != lasting && (left == lasting || whole < left) {
+			left = whole
+		}
 	}
 	if left >= 0 && c.Spec.Name == "ttl" {
 		left = (left + 500) / 1000

@@ -64,7 +64,7 @@ for _, w in ipairs(was) do
     call('DEL', k)
   elseif w.far and at == w.at or sub(p, 3) == 'n' and not replaced and call('PTTL', k) >= 0 then
     call('SET', k, v, 'KEEPTTL')
-    if not w.stored then call('HDEL', h, f) end
+    if not (w.stored and call('PTTL', h) >= 0) then call('HDEL', h, f) end
   elseif sub(p, 1, 1) == 'f' then
     -- The SET tells those who watch a missing key.
     call('SET', k, '')

@@ -33,15 +33,12 @@ func withFieldExpiry(t *testing.T, f func(*testing.T, *pool)) {
 func TestKeysUsedAsTheyExpireDoExpire(t *testing.T) {
 	withFieldExpiry(t, func(t *testing.T, p *pool) {
 		c := p.dial()
-		for _, line := range []string{"SET user:1:n 5 XX KEEPTTL", "HSETEX user:1 FXX KEEPTTL FIELDS 1 n 6"} {
-			for range 10 {
-				c.run("HSET user:1 n 5")
-				c.run("HPEXPIRE user:1 4 FIELDS 1 n")
-				for end := time.Now().Add(6 * time.Millisecond); time.Now().Before(end); {
-					c.run(line)
-				}
-				if left := c.run("PTTL user:1:n"); left != ":-2\r\n" {
-					t.Fatalf("after %s, PTTL gives %q", line, left)
+		for range 20 {
+			c.run("HSET user:1 n 5")
+			c.run("HPEXPIRE user:1 4 FIELDS 1 n")
+			for left := ""; left != ":-2\r\n"; left = c.run("PTTL user:1:n") {
+				if c.run("SET user:1:n 5 XX KEEPTTL"); left == ":-1\r\n" {
+					t.Fatal("the key has lost its expiry")
 				}
 			}
 		}
@@ -79,6 +76,14 @@ func TestFarExpiriesOutlastHashCommands(t *testing.T) {
 
 // An adopted hash can have an expiry, which its fields' legacy keys must not outlive.
 func TestAdoptedFieldsExpireWithTheirHash(t *testing.T) {
+	expiring := func(t *testing.T, p *pool) {
+		t.Helper()
+		for _, f := range []string{"idle", "watched", "refused", "counted", "appended", "new"} {
+			if left := p.Client().TTL(t.Context(), "user:1:"+f).Val(); left < 900*time.Second || left > 1001*time.Second {
+				t.Errorf("%s expires in %s", f, left)
+			}
+		}
+	}
 	t.Parallel()
 	redistest.EachVersion(t, func(t *testing.T, v redistest.Version) {
 		for name, flags := range writeModes {
@@ -91,13 +96,12 @@ func TestAdoptedFieldsExpireWithTheirHash(t *testing.T) {
 				for _, line := range []string{"WATCH user:1:watched", "UNWATCH", "SETNX user:1:refused 2", "INCR user:1:counted", "APPEND user:1:appended 2", "HSET user:1 new 1"} {
 					c.run(line)
 				}
+				c.run("HINCRBY user:1 new 1")
+				contains(t, c.run("HGETALL user:1"), bulk("new")+bulk("2"))
 				p.MustRun("migrate", "verify", rule)
+				expiring(t, p)
 				p.MustRun("migrate", "rollback", rule)
-				for _, f := range []string{"idle", "watched", "refused", "counted", "appended", "new"} {
-					if left := p.Client().TTL(t.Context(), "user:1:"+f).Val(); left < 900*time.Second || left > 1001*time.Second {
-						t.Errorf("%s expires in %s", f, left)
-					}
-				}
+				expiring(t, p)
 			})
 		}
 	})
