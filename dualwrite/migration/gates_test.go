@@ -83,6 +83,7 @@ func TestStartGates(t *testing.T) {
 	p := open(t, s)
 	p.Do("set", "user:7", "a live string")
 	p.refuses(users, "start", "user:7", "--hash", "--adopt")
+	p.asks(dualwrite.Rule{Template: users.Template, Adopt: true}, "start", "are not hashes (user:7)")
 	p.refuses(dualwrite.Rule{Template: "user:<id>"}, "start", "<field>")
 	p.Do("del", "user:7")
 

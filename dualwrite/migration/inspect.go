@@ -104,6 +104,7 @@ func (m *Migrator) Plan(ctx context.Context, r PlanRequest) (p Plan, err error) 
 			return p, err
 		}
 	}
+	p.Terms = append(p.Terms, adoptionTerms(p.Names)...)
 	if r.Watch > 0 {
 		traffic, err := plan.Watch(ctx, m.pool, rule.Rule, r.Watch)
 		p.Traffic = &traffic

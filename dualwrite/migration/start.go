@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -79,6 +80,7 @@ func (m *Migrator) start(ctx context.Context, r StartRequest, boot bool) (Starte
 				return started, err
 			}
 		}
+		terms = append(terms, adoptionTerms(started.Names)...)
 	}
 	if checked && !r.DryRun {
 		if err := operator.Ask(ctx, terms...); err != nil {
@@ -177,6 +179,17 @@ func checkCollisions(rule dualwrite.Rule, names plan.Names) error {
 	}
 	return operator.Refuse(humanize.Comma(names.Collisions.Count)+" keys already have the names that the rule's hashes would take",
 		"name the hashes otherwise with --hash, or take existing hashes over with --adopt", names.Collisions.First...)
+}
+
+// adoptionTerms warns of keys that the application could no longer write.
+func adoptionTerms(names plan.Names) []string {
+	others := names.Unadoptable
+	if others.Count == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s keys have the hashes' names but are not hashes (%s). Under the rule they can be read and deleted, "+
+		"but every other write to them is refused. A narrower rule, as with <id:int>, may leave them out.",
+		humanize.Comma(others.Count), strings.Join(others.First[:min(len(others.First), 5)], ", "))}
 }
 
 func conflictRefusal(conflicts plan.Examples) error {

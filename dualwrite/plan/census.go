@@ -69,6 +69,9 @@ type probe struct {
 
 func (c *census) page(ctx context.Context, ep *control.Epoch, shard int, names []string) error {
 	entries := c.report.count(ep, c.rule, shard, names)
+	if err := c.report.countUnadoptable(ctx, ep.Client(shard, c.rule.DB), c.rule, names); err != nil {
+		return fmt.Errorf("shard %s: %w", ep.Shard(shard).Name, err)
+	}
 	probes := make([]probe, len(entries))
 	for i, e := range entries {
 		probes[i] = probe{Entry: e, target: ep.Locate(c.rule.DB, e.Hash, nil)}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/internal/walk"
 	"github.com/hashfold/hashfold/internal/control"
@@ -32,6 +34,8 @@ type Names struct {
 	Move int64 `json:"move"`
 	// Collisions are keys that have the name of one of the rule's hashes.
 	Collisions Examples `json:"collisions"`
+	// Unadoptable are those of them that are not hashes, if the rule adopts.
+	Unadoptable Examples `json:"unadoptable,omitzero"`
 }
 
 // CheckNames scans the pool for a rule that is not in force. It is much quicker than [Survey].
@@ -42,7 +46,7 @@ func CheckNames(ctx context.Context, pool *control.Pool, rule *dualwrite.Mapping
 	)
 	err := tour.Run(ctx, pool, rule.DB, walk.Walk{Match: commonGlob(rule)}, nil, func(ep *control.Epoch, shard int, page walk.Page) error {
 		names.count(ep, rule, shard, page.Names)
-		return nil
+		return names.countUnadoptable(ctx, ep.Client(shard, rule.DB), rule, page.Names)
 	})
 	return names, err
 }
@@ -80,4 +84,26 @@ func (n *Names) count(ep *control.Epoch, rule *dualwrite.Mapping, shard int, pag
 		}
 	}
 	return entries
+}
+
+func (n *Names) countUnadoptable(ctx context.Context, c *redis.Client, rule *dualwrite.Mapping, page []string) error {
+	if !rule.Adopt {
+		return nil
+	}
+	pipe := c.Pipeline()
+	for _, name := range page {
+		if rule.IsHash([]byte(name)) {
+			pipe.Type(ctx, name)
+		}
+	}
+	replies, err := pipe.Exec(ctx)
+	if err != nil {
+		return err
+	}
+	for _, reply := range replies {
+		if typ := reply.(*redis.StatusCmd).Val(); typ != "hash" && typ != "none" {
+			n.Unadoptable.Add(func() string { return keyspace.Text(reply.Args()[1].(string)) })
+		}
+	}
+	return nil
 }
