@@ -66,7 +66,7 @@ func TestExpiredFieldsAreGoneAtOnce(t *testing.T) {
 }
 
 func TestFarExpiriesOutlastHashCommands(t *testing.T) {
-	withFieldExpiry(t, func(t *testing.T, p *pool) {
+	withFieldExpiry(t, func(_ *testing.T, p *pool) {
 		c := p.dial()
 		c.is(ok, "SET user:1:n 5 PXAT 80000000000000")
 		c.is(":6\r\n", "HINCRBY user:1 n 1")
