@@ -64,6 +64,9 @@ func (w *Writer) count(c *Command) (Op, bool) {
 		k := &c.Keys[i]
 		switch {
 		case k.folds():
+			if w.asksFirst(c) {
+				w.onField(hexists, k)
+			}
 			w.onField(head, k)
 		case k.Hash() && head == hdel:
 			w.deleteHash(c, k)
@@ -74,6 +77,12 @@ func (w *Writer) count(c *Command) (Op, bool) {
 	return op, true
 }
 
+// asksFirst reports whether HEXISTS must do the counting for c, because HDEL
+// counts an expired field until the server has removed it.
+func (w *Writer) asksFirst(c *Command) bool {
+	return w.Server.FieldExpiry && c.Spec.Flags.Has(command.Write)
+}
+
 func (w *Writer) expiry(c *Command) (Op, bool) {
 	op, k := w.next(opExpiry), &c.Keys[0]
 	w.Out.Forward(&c.Request)
@@ -81,6 +90,9 @@ func (w *Writer) expiry(c *Command) (Op, bool) {
 		w.Out.Command("HPTTL", k.Home, []byte("FIELDS"), []byte("1"), k.Field)
 	} else {
 		w.onField(hexists, k)
+	}
+	if k.Rule.Adopt { // the hash may have an expiry of its own
+		w.Out.Command("PTTL", k.Home)
 	}
 	return op, true
 }

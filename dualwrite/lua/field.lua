@@ -7,7 +7,7 @@ local h, scratch, p, effect, n = KEYS[1], KEYS[2], ARGV[1], ARGV[2], #KEYS - 2
 local function run(name) return try(ARGV[n + 3], name, unpack(ARGV, n + 4)) end
 if type(try('HLEN', h)) == 'table' then return run(h) end
 
-local was, shadowed = {}, false
+local was, named, shadowed = {}, {}, false
 for i = 1, n do
   local k, f = KEYS[i + 2], ARGV[i + 2]
   local own, v = k ~= h and try('GET', k), field(h, f)
@@ -19,12 +19,16 @@ for i = 1, n do
     w.v, w.shadow, shadowed = own, true, true
     w.at = sub(p, 3) == 'n' and -1 or call('PEXPIRETIME', k)
   end
-  was[i] = w
+  if not named[f] then named[f], was[#was + 1] = true, w end
 end
 
+-- The farthest expiry that a field can have stands in for any beyond it.
 local function place(name, w)
   call('HSET', name, w.f, w.v)
-  if w.at > 0 then try('HPEXPIREAT', name, w.at, 'FIELDS', 1, w.f) end
+  if w.at > 0 and try('HPEXPIREAT', name, w.at, 'FIELDS', 1, w.f).err then
+    w.at, w.far = 2^46 - 1, true
+    call('HPEXPIREAT', name, w.at, 'FIELDS', 1, w.f)
+  end
 end
 
 if effect == 'read' then
@@ -54,16 +58,19 @@ for _, w in ipairs(was) do
   local at = v and field_expiry(p, h, f)
   if k == h then
     -- It has no legacy key.
-  elseif not replaced and v == w.v and (at == w.at or w.shadow and w.at >= 2^46) then
+  elseif not replaced and v == w.v and at == w.at then
     if w.shadow and not w.stored then call('HDEL', h, f) end
   elseif not v then
     call('DEL', k)
-  elseif sub(p, 3) == 'n' and not replaced and call('PTTL', k) >= 0 then
+  elseif w.far and at == w.at or sub(p, 3) == 'n' and not replaced and call('PTTL', k) >= 0 then
     call('SET', k, v, 'KEEPTTL')
-    call('HDEL', h, f)
+    if not (w.stored and call('PTTL', h) >= 0) then call('HDEL', h, f) end
+  elseif sub(p, 1, 1) == 'f' then
+    -- The SET tells those who watch a missing key.
+    call('SET', k, '')
+    call('DEL', k)
   else
-    put(k, v, at)
-    if sub(p, 1, 1) == 'f' or call('PTTL', h) >= 0 then call('DEL', k) end
+    put(k, v, field_end(p, h, f))
   end
 end
 return reply

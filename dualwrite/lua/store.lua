@@ -14,10 +14,30 @@ local function field(h, f)
   if type(v) == 'string' then return v end
 end
 
--- field_expiry returns an existing field's expiry in Unix ms, or -1.
+local function now()
+  local t = call('TIME')
+  return t[1] * 1000 + math.floor(t[2] / 1000)
+end
+
+-- field_expiry returns an existing field's expiry in Unix ms, or -1. In a
+-- field's last millisecond Redis still gives its value, but calls it missing here.
 local function field_expiry(p, h, f)
   if sub(p, 3) == 'n' then return -1 end
-  return call('HPEXPIRETIME', h, 'FIELDS', 1, f)[1]
+  local at = call('HPEXPIRETIME', h, 'FIELDS', 1, f)[1]
+  return at == -2 and now() or at
+end
+
+-- key_expiry returns a key's expiry in Unix ms, or a negative number.
+local function key_expiry(p, k)
+  if sub(p, 3) ~= 'n' then return call('PEXPIRETIME', k) end
+  local left = call('PTTL', k)
+  return left < 0 and left or now() + left
+end
+
+-- field_end is field_expiry, unless an adopted hash takes the field with it sooner.
+local function field_end(p, h, f)
+  local at, whole = field_expiry(p, h, f), key_expiry(p, h)
+  return whole > 0 and (at < 0 or whole < at) and whole or at
 end
 
 local function put(k, v, at)
@@ -29,7 +49,7 @@ end
 local function copy(p, k, h, f)
   local own, v = try('GET', k), field(h, f)
   if v and (not own or sub(p, 2, 2) == 'f' and type(own) == 'string' and own ~= v) then
-    put(k, v, field_expiry(p, h, f))
+    put(k, v, field_end(p, h, f))
   end
   return own, v
 end
