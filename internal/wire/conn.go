@@ -26,7 +26,8 @@ type Conn struct {
 	receiver Receiver
 	readStep func(fd uintptr) bool
 	readErr  error
-	armed    bool // a deadline will cause one more read
+	armed    bool    // a deadline will cause one more read
+	fd       uintptr // for TLS's reads, and valid only within readStep
 
 	woken  atomic.Bool
 	queued atomic.Int64
@@ -47,9 +48,6 @@ func New(socket net.Conn) *Conn {
 	c.readStep, c.writeStep = c.readAll, c.writeOnce
 	return c
 }
-
-// Secure makes Pump and Writer go through t, which must be layered over c.
-func (c *Conn) Secure(t *tls.Conn) { c.secure = t }
 
 // Writer returns where to write the protocol's bytes. It never blocks.
 func (c *Conn) Writer() io.Writer {

@@ -29,10 +29,8 @@ const recheck = 300 * time.Millisecond
 func (c *Conn) Pump(r Receiver) error {
 	c.receiver = r
 	for !c.woken.Swap(false) {
-		var err error
-		if c.secure != nil {
-			err = c.readSecure()
-		} else if err = c.raw.Read(c.readStep); err == nil {
+		err := c.raw.Read(c.readStep)
+		if err == nil {
 			err = c.readErr
 		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -79,12 +77,4 @@ func (c *Conn) readAll(fd uintptr) bool {
 		}
 	}
 	return true
-}
-
-func (c *Conn) readSecure() error {
-	n, err := c.secure.Read(c.receiver.Space())
-	if err := c.receiver.Received(n); err != nil {
-		return err
-	}
-	return err
 }
