@@ -117,7 +117,10 @@ func (s *Server) Serve(ln net.Listener) error {
 func (s *Server) Reload(settings Settings) {
 	s.settings.Store(&settings)
 	for _, c := range s.allSessions() {
-		c.conn.Wake()
+		// Waking would break a handshake, after which a session looks at the settings anyway.
+		if c.open.Load() {
+			c.conn.Wake()
+		}
 	}
 }
 

@@ -65,6 +65,7 @@ type session struct {
 	// For other sessions to read.
 	blocked     atomic.Pointer[blocked]
 	killed      atomic.Bool
+	open        atomic.Bool // any handshake is over
 	serving     atomic.Bool
 	lastActive  atomic.Int64
 	lastCommand atomic.Pointer[command.Spec]
@@ -108,6 +109,7 @@ func (s *session) run() {
 	if s.settings.TLS != nil && !s.handshake() {
 		return
 	}
+	s.open.Store(true)
 	err := wire.ErrWoken
 	for errors.Is(err, wire.ErrWoken) {
 		if err = s.process(); err == nil {
