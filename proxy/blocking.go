@@ -19,12 +19,14 @@ var (
 	errTimeUp    = errors.New("timed out")
 	errUnblocked = errors.New("UNBLOCKED client unblocked via CLIENT UNBLOCK")
 	errDraining  = errors.New("the proxy is shutting down")
+	errHungUp    = errors.New("the client has stopped sending")
 )
 
 // blocked is a command that runs in a goroutine of its own, while its session
 // goes on reading and so notices if the client leaves.
 type blocked struct {
 	onKeys bool
+	began  time.Time
 	cancel context.CancelCauseFunc
 	done   chan struct{}
 	reply  []byte // set before done is closed
@@ -32,7 +34,7 @@ type blocked struct {
 
 func (s *session) background(onKeys bool, run func(context.Context) []byte) {
 	ctx, cancel := context.WithCancelCause(s.server.ctx)
-	b := &blocked{onKeys: onKeys, cancel: cancel, done: make(chan struct{})}
+	b := &blocked{onKeys: onKeys, began: time.Now(), cancel: cancel, done: make(chan struct{})}
 	s.blocked.Store(b)
 	go func() {
 		b.reply = run(ctx)
@@ -40,6 +42,17 @@ func (s *session) background(onKeys bool, run func(context.Context) []byte) {
 		close(b.done)
 		s.conn.Wake()
 	}()
+}
+
+// hurry ends a command that may not have had to wait, and reports whether it has a reply.
+// One that has been out for long is surely waiting, and closing its link ends that soonest.
+func (b *blocked) hurry() bool {
+	if !b.onKeys || time.Since(b.began) > time.Second {
+		return false
+	}
+	b.cancel(errHungUp)
+	<-b.done
+	return b.reply != nil
 }
 
 // unblocked reports whether no command is blocked, and answers one that just was.
@@ -55,6 +68,7 @@ func (s *session) unblocked() bool {
 		s.send(b.reply)
 		return true
 	default:
+		s.quitting = s.quitting || s.shutOutBy(s.server.settings.Load())
 		return false
 	}
 }
@@ -116,6 +130,8 @@ func (w *waiting) run(ctx context.Context) []byte {
 			return reply
 		case errors.Is(context.Cause(ctx), errUnblocked):
 			return failure(errUnblocked.Error())
+		case errors.Is(context.Cause(ctx), errHungUp):
+			return nil
 		case ctx.Err() != nil, !w.deadline.IsZero() && time.Now().After(w.deadline):
 			return s.protocol.NullArray(nil)
 		}

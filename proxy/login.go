@@ -26,26 +26,30 @@ func init() {
 
 var errWrongPass = failure("WRONGPASS invalid username-password pair or user is disabled.")
 
-func (s *session) account(name string) *config.Account {
-	if i := slices.IndexFunc(s.settings.Accounts, func(a config.Account) bool { return a.Name == name }); i >= 0 {
-		return &s.settings.Accounts[i]
+func (s *Settings) account(name string) *config.Account {
+	if i := slices.IndexFunc(s.Accounts, func(a config.Account) bool { return a.Name == name }); i >= 0 {
+		return &s.Accounts[i]
 	}
 	return nil
 }
 
+// shutOutBy reports whether settings take away the user of a session that has one, or bring in passwords.
+func (s *session) shutOutBy(settings *Settings) bool {
+	return len(settings.Accounts) > 0 && (s.anonymous || settings.account(s.user) == nil)
+}
+
 // checkLogin sets what the session may do from its user and the settings.
 func (s *session) checkLogin() {
-	account := s.account(s.user)
 	switch {
 	case len(s.settings.Accounts) == 0:
 		s.edit(func(p *profile) { p.user = defaultUser })
 		s.role = config.Operator
 	case s.user == "":
 		s.role = ""
-	case account == nil || s.role != "" && s.anonymous:
-		s.quitting = true // a reload took its user away, or brought in passwords
+	case s.shutOutBy(s.settings):
+		s.quitting = true
 	default:
-		s.role = account.Role
+		s.role = s.settings.account(s.user).Role
 	}
 	s.anonymous = len(s.settings.Accounts) == 0
 	s.parser.Stranger = s.role == ""
@@ -59,7 +63,7 @@ func (s *session) logIn(user, password []byte) bool {
 	if s.anonymous {
 		return string(user) == defaultUser
 	}
-	account := s.account(string(user))
+	account := s.settings.account(string(user))
 	if account == nil {
 		return false
 	}

@@ -116,13 +116,8 @@ func (s *session) run() {
 			err = s.conn.Pump(s)
 		}
 	}
-	// As with Redis, commands that arrived are run, though the client may have gone.
-	for s.blocked.Load() == nil && s.awaitDrain() && s.work != nil && !errors.Is(err, errQuit) {
-		before := s.work.pending()
-		if s.process() != nil || s.work != nil && s.work.pending() == before {
-			s.awaitDrain()
-			break
-		}
+	if !errors.Is(err, errQuit) {
+		s.runRest()
 	}
 }
 
@@ -138,34 +133,6 @@ func (s *session) handshake() bool {
 	}
 	s.conn.Secure(secure)
 	return true
-}
-
-// awaitDrain waits for a client that is leaving to take its replies, for as
-// long as it keeps reading. It reports whether the session may go on.
-func (s *session) awaitDrain() bool {
-	left, since := s.conn.Backlog(), time.Now()
-	for left > 0 && !s.killed.Load() {
-		time.Sleep(5 * time.Millisecond)
-		if now := s.conn.Backlog(); now != left {
-			left, since = now, time.Now()
-		} else if time.Since(since) > s.settings.Limits.DrainTimeout {
-			s.conn.Break()
-		}
-	}
-	return !s.killed.Load()
-}
-
-func (s *session) release() {
-	s.conn.Break()
-	s.server.input.Add(int64(-s.input))
-	if b := s.blocked.Load(); b != nil {
-		b.cancel(errQuit)
-		<-b.done
-	}
-	s.unwatch()
-	if s.subscriber != nil {
-		s.subscriber.close()
-	}
 }
 
 // kill ends the session from any goroutine.
@@ -240,10 +207,11 @@ func (s *session) process() error {
 	if s.work != nil || s.tx != nil || s.input > 0 {
 		s.countInput()
 	}
-	if s.server.draining.Load() && s.work == nil && s.tx == nil && s.watch == nil {
-		b := s.blocked.Load()
-		if s.quitting = b == nil; b != nil {
+	if s.server.draining.Load() {
+		if b := s.blocked.Load(); b != nil {
 			b.cancel(errDraining)
+		} else if s.work == nil && s.tx == nil && s.watch == nil {
+			s.quitting = true
 		}
 	}
 	if s.quitting || s.killed.Load() {

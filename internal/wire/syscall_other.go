@@ -15,3 +15,6 @@ func result(n int, err error) (int, syscall.Errno) {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return n, errno
 }
+
+// Unacknowledged returns 0, since only Linux is asked what it has yet to get to the peer.
+func (*Conn) Unacknowledged() int64 { return 0 }
