@@ -31,11 +31,12 @@ type batch struct {
 	// careful says that keys move or the backend is a cluster, which planning must mind.
 	careful bool
 
-	parts   []part
-	lanes   []*lane // those beyond its length wait to be used again
-	byShard []*lane
-	waiter  *link.Waiter
-	held    atomic.Int64 // memory granted to replies
+	parts    []part
+	lanes    []*lane // those beyond its length wait to be used again
+	byShard  []*lane
+	borrowed []*private // for bulky lanes, while they are sent
+	waiter   *link.Waiter
+	held     atomic.Int64 // memory granted to replies
 
 	stale     bool             // the epoch ended while planning
 	needed    map[int][][]byte // by database, the keys to bring
@@ -67,7 +68,8 @@ type lane struct {
 	call   link.Call
 	writer dualwrite.Writer
 	link   *link.Link
-	err    error // why there is no link
+	own    *private // the link, if it is borrowed
+	err    error    // why there is no link
 	shard  int
 	homeDB int // the link's
 
@@ -239,7 +241,9 @@ func (b *batch) send(lanes []*lane) {
 		if l.writer.Seal(); l.link == nil {
 			l.call.Outcome, l.call.Err = link.Unsent, l.err
 		} else if l.call.Count > 0 {
-			calls++
+			if calls++; l.call.Len() >= bulky {
+				b.isolate(l)
+			}
 		}
 	}
 	if calls == 0 {
@@ -256,7 +260,9 @@ func (b *batch) send(lanes []*lane) {
 		clear(b.unflushed)
 		b.unflushed = b.unflushed[:0]
 	}
-	b.waiter.Wait()
+	if b.waiter.Wait(); b.borrowed != nil {
+		b.giveBack()
+	}
 }
 
 // collect works out the replies. It runs outside the epoch, since trying a part again enters one.

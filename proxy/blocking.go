@@ -213,7 +213,7 @@ func (w *waiting) issue(ctx context.Context, how attempt) (reply []byte, next at
 // wait blocks on a private link, until a reply, the end of the epoch or of ctx.
 func (w *waiting) wait(ctx context.Context, ls *links, shard int, sent resp.Request, asking bool) []byte {
 	s := w.session
-	p, err := ls.private(linkKind{shard, s.db, s.protocol})
+	p, err := ls.private(linkKind{which: shard, db: s.db, protocol: s.protocol})
 	if control.Stale(err) {
 		pause(ls.epoch)
 		return nil

@@ -48,6 +48,7 @@ type links struct {
 type linkKind struct {
 	which, db int
 	protocol  resp.Protocol
+	timed     bool // it fails if its backend is silent for the backend timeout
 }
 
 // linkGroup has a shared link for each shard.
@@ -139,7 +140,7 @@ func (s *session) group(ep *control.Epoch) *linkGroup {
 	if g := s.shared; g != nil && g.epoch == ep && g.kind.db == s.db && g.kind.protocol == s.protocol {
 		return g
 	}
-	ls, kind := s.server.linksOf(ep), linkKind{int(s.id % stripes), s.db, s.protocol}
+	ls, kind := s.server.linksOf(ep), linkKind{which: int(s.id % stripes), db: s.db, protocol: s.protocol}
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if ls.groups[kind] == nil {
@@ -166,11 +167,15 @@ func (g *linkGroup) link(shard int) (*link.Link, error) {
 
 func (g *linkGroup) dial(shard int) (*link.Link, error) {
 	return g.slots[shard].Get(func() (*link.Link, error) {
-		return g.open(linkKind{shard, g.kind.db, g.kind.protocol}, g.server.settings.Load().Limits.BackendTimeout)
+		return g.open(linkKind{which: shard, db: g.kind.db, protocol: g.kind.protocol, timed: true})
 	})
 }
 
-func (ls *links) open(kind linkKind, timeout time.Duration) (*link.Link, error) {
+func (ls *links) open(kind linkKind) (*link.Link, error) {
+	var timeout time.Duration
+	if kind.timed {
+		timeout = ls.server.settings.Load().Limits.BackendTimeout
+	}
 	return link.Open(func(wrap func(net.Conn) net.Conn) (*endpoint.Conn, error) {
 		return ls.epoch.Dial(ls.server.ctx, kind.which, control.DialOptions{DB: kind.db, RESP3: kind.protocol == resp.V3, Wrap: wrap})
 	}, link.Options{Timeout: timeout, OnFailure: func(err error) {
@@ -190,7 +195,7 @@ func ended(ep *control.Epoch) bool {
 	}
 }
 
-// private is a link that one session has to itself, to watch keys or to block.
+// private is a link that one session has to itself, to watch keys, to block or to send much.
 type private struct {
 	*link.Link
 	home *links
@@ -209,7 +214,7 @@ func (ls *links) private(kind linkKind) (*private, error) {
 		}
 	}
 	ls.mu.Unlock()
-	l, err := ls.open(kind, 0)
+	l, err := ls.open(kind)
 	if err != nil {
 		return nil, err
 	}
@@ -238,7 +243,7 @@ func (p *private) release() {
 	ls := p.home
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if len(ls.idle[p.kind]) >= maxIdlePrivate {
+	if p.Failed() || len(ls.idle[p.kind]) >= maxIdlePrivate {
 		p.Close()
 		return
 	}

@@ -72,7 +72,7 @@ func (w *watch) add(b *batch, g group, c *dualwrite.Command) (refusal []byte) {
 	p := w.links[g.shard]
 	if p == nil {
 		var err error
-		if p, err = b.links.private(linkKind{g.shard, s.db, s.protocol}); control.Stale(err) {
+		if p, err = b.links.private(linkKind{which: g.shard, db: s.db, protocol: s.protocol}); control.Stale(err) {
 			return nil
 		} else if err != nil {
 			return unavailable(b.epoch, g.shard, err)

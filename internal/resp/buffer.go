@@ -53,6 +53,15 @@ func (b *Buffer) Word(s string) {
 // Borrows reports whether b refers to memory that it does not own.
 func (b *Buffer) Borrows() bool { return len(b.borrowed) > 0 }
 
+// Len returns the number of bytes to send.
+func (b *Buffer) Len() int {
+	n := len(b.Data)
+	for _, p := range b.borrowed {
+		n += len(p.data)
+	}
+	return n
+}
+
 // Empty reports whether there is nothing to send.
 func (b *Buffer) Empty() bool { return len(b.Data) == 0 && len(b.borrowed) == 0 }
 
