@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -10,8 +12,8 @@ import (
 	"github.com/hashfold/hashfold/internal/resp"
 )
 
-// feed is a subscriber's connection to one shard. A PING's answer shows that
-// the shard has acted on all that came before it.
+// feed is a subscriber's connection to one shard. Each command sent on it has
+// one answer, so a PING's shows that the shard has acted on all that came before it.
 type feed struct {
 	link   *link.Link
 	member control.Shard
@@ -26,13 +28,77 @@ type feed struct {
 	refusal  atomic.Pointer[[]byte] // the shard's latest error
 	stirred  chan struct{}          // a PING has been answered, or the link has failed
 	messages resp.Buffer            // owned by the link's reader
+
+	mu     sync.Mutex // guards the rest
+	owed   []order    // unanswered, oldest first
+	balked []order    // refused while a script held the shard
+}
+
+// order is a command on one topic, or a PING.
+type order struct {
+	topicCommand
+	topic string
+	ping  bool
+}
+
+func (f *feed) send(orders ...order) {
+	var out resp.Pipeline
+	for _, o := range orders {
+		if o.ping {
+			out.Command("PING")
+		} else {
+			out.Command(o.name(), []byte(o.topic))
+		}
+	}
+	f.mu.Lock()
+	f.owed = append(f.owed, orders...)
+	f.mu.Unlock()
+	f.link.Send(&out.Buffer)
+}
+
+// answered returns the order that a reply is for. word and rest are the reply's elements.
+func (f *feed) answered(word, rest []byte) (o order, ok bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.owed) == 0 {
+		return o, false
+	}
+	o = f.owed[0]
+	// A cluster also says this unasked.
+	if resp.Is(resp.Text(word), "sunsubscribe") {
+		if topic, _ := resp.Cut(rest); o != (order{topicCommand: topicCommand{shardChannels, false}, topic: string(resp.Text(topic))}) {
+			return o, false
+		}
+	}
+	if f.owed = f.owed[1:]; len(f.owed) == 0 {
+		f.owed = nil
+	}
+	return o, true
+}
+
+// balk notes an order that was refused for now, and reports whether it is the only one.
+func (f *feed) balk(o order) (first bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.balked = append(f.balked, o)
+	return len(f.balked) == 1
+}
+
+// amend takes the orders that were refused for now back out of has.
+func (f *feed) amend() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, o := range slices.Backward(f.balked) {
+		f.has[o.kind].set(o.topic, !o.adds)
+	}
+	f.balked = nil
 }
 
 func (f *feed) ping() {
 	if f.pings.Add(1) == 1 {
 		f.asked = time.Now()
 	}
-	f.link.Send(&resp.Buffer{Data: []byte("*1\r\n$4\r\nPING\r\n")})
+	f.send(order{ping: true})
 }
 
 func (f *feed) caughtUp() bool { return f.pings.Load() == 0 }

@@ -93,6 +93,8 @@ func (sub *subscriber) apply(c topicCommand, names []string) (refusal []byte) {
 		sub.wanted[c.kind].set(name, c.adds)
 	}
 	for _, f := range sub.feeds {
+		f.amend()
+		f.refusal.Store(nil) // it was about something else
 		sub.update(f, c.kind, names)
 	}
 	return sub.sync(slices.Collect(maps.Values(sub.feeds))...)
@@ -100,7 +102,7 @@ func (sub *subscriber) apply(c topicCommand, names []string) (refusal []byte) {
 
 // update brings some of a feed's topics into line with what is wanted.
 func (sub *subscriber) update(f *feed, kind topicKind, names []string) {
-	var out resp.Pipeline
+	var orders []order
 	for _, name := range names {
 		want := sub.wanted[kind][name]
 		if ep := sub.links.epoch; ep.Cluster() && kind == shardChannels {
@@ -110,10 +112,10 @@ func (sub *subscriber) update(f *feed, kind topicKind, names []string) {
 		}
 		if want != f.has[kind][name] {
 			f.has[kind].set(name, want)
-			out.Command(topicCommand{kind, want}.name(), []byte(name))
+			orders = append(orders, order{topicCommand: topicCommand{kind, want}, topic: name})
 		}
 	}
-	f.link.Send(&out.Buffer)
+	f.send(orders...)
 }
 
 // sync waits until the feeds have acted on all that they were sent. One that answers is enough.
@@ -220,6 +222,7 @@ func (sub *subscriber) connect() {
 		}
 	}
 	for _, f := range sub.feeds {
+		f.amend()
 		for kind := range topicKinds {
 			sub.update(f, kind, slices.AppendSeq(slices.Collect(maps.Keys(sub.wanted[kind])), maps.Keys(f.has[kind])))
 		}
@@ -257,19 +260,22 @@ func (sub *subscriber) receive(f *feed, reply []byte) {
 	if reply[0] == '*' {
 		word, rest = resp.Cut(resp.Inside(reply))
 	}
-	kind, isMessage := messageKinds[string(resp.Text(word))]
-	switch {
-	case !isMessage && sub.slotChanged(f, word, rest):
-	case resp.IsError(reply):
-		refusal := bytes.Clone(reply)
-		f.refusal.Store(&refusal)
-	case resp.Is(resp.Text(word), "pong"):
+	if kind, isMessage := messageKinds[string(resp.Text(word))]; isMessage {
+		if topic, rest := resp.Cut(rest); !internal(kind, topic, rest) {
+			sub.queue(f, kind, resp.Text(topic), reply)
+		}
+		return
+	}
+	switch o, asked := f.answered(word, rest); {
+	case sub.slotChanged(f, word, rest), !asked:
+	case o.ping: // an error will do
 		sub.deliver(f)
 		f.pings.Add(-1)
 		f.stir()
-	case isMessage:
-		if topic, rest := resp.Cut(rest); !internal(kind, topic, rest) {
-			sub.queue(f, kind, resp.Text(topic), reply)
+	case resp.IsError(reply):
+		refusal := bytes.Clone(reply)
+		if f.refusal.Store(&refusal); resp.HasCode(reply, "BUSY") && f.balk(o) {
+			time.AfterFunc(resubscribeAfter, sub.nudge)
 		}
 	}
 }
