@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -85,10 +86,13 @@ func (b *batch) overtaken(r *request, p *part) bool {
 	})
 }
 
+// redirection has a cluster's own words, since a script that has run may return an error with the same code.
+var redirection = regexp.MustCompile(`^-((MOVED|ASK) \d+ \S*:\d+\r|TRYAGAIN (Multiple keys request|Slot is being trimmed)|` +
+	`CLUSTERDOWN (The cluster is down|Hash slot not served)|UNBLOCKED force unblock)`)
+
 // redirected reports whether a reply says that a cluster ran nothing, and may do so elsewhere or later.
 func (b *batch) redirected(reply []byte) bool {
-	return b.epoch.Cluster() && (resp.HasCode(reply, "MOVED") || resp.HasCode(reply, "ASK") || resp.HasCode(reply, "TRYAGAIN") ||
-		resp.HasCode(reply, "CLUSTERDOWN") || bytes.HasPrefix(reply, []byte("-UNBLOCKED force unblock")))
+	return b.epoch.Cluster() && len(reply) > 0 && reply[0] == '-' && redirection.Match(reply)
 }
 
 // redirect follows a cluster's redirections, for as long as the backend timeout.

@@ -272,3 +272,13 @@ func TestClusterThatStaysDownFailsFast(t *testing.T) {
 		t.Errorf("the errors took %v", took)
 	}
 }
+
+func TestScriptsOwnErrorIsNoRedirection(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 1, 0)
+	c := redistest.Dial(t, startLimited(t, "backend_timeout: 1s", "--backend", cluster.Masters[0].Addr).Addr)
+	for i, text := range []string{"TRYAGAIN the lock is held", "MOVED to the archive", "ASK an operator", "CLUSTERDOWN for repairs"} {
+		c.Expect("-"+text+"\r\n", "EVAL", "redis.call('INCR', KEYS[1]) return redis.error_reply(ARGV[1])", "1", "n", text)
+		c.Expect(number(i+1), "INCRBY", "n", "0")
+	}
+}
