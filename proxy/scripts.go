@@ -13,6 +13,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/hashfold/hashfold/dualwrite"
+	"github.com/hashfold/hashfold/internal/config"
 	"github.com/hashfold/hashfold/internal/control"
 	"github.com/hashfold/hashfold/internal/keyspace"
 	"github.com/hashfold/hashfold/internal/resp"
@@ -21,6 +22,9 @@ import (
 // maxScriptCache bounds the bodies that a proxy keeps. Those given to SCRIPT
 // LOAD can be had again from the shards.
 const maxScriptCache = 64 << 20
+
+// A read-only user's script is stored only if it is small, and only beside so many others.
+const maxReaderScript, maxReaderScripts = 64 << 10, 256
 
 func init() {
 	plan(map[string]planner{
@@ -159,10 +163,19 @@ func planScriptLoad(b *batch, r *request) {
 		if resp.IsError(parts[0].reply) {
 			server.scripts.forget(sc)
 		} else {
-			server.withScriptStores(func(ctx context.Context, store *redis.Client) { store.HSet(ctx, keyspace.Scripts, sc.SHA, sc.Body) })
+			server.storeScript(sc, b.session.role)
 		}
 		return parts[0].reply
 	}
+}
+
+// storeScript leaves a script where other proxies will find it.
+func (s *Server) storeScript(sc *script, by config.Role) {
+	s.withScriptStores(func(ctx context.Context, store *redis.Client) {
+		if by != config.ReadOnly || len(sc.Body) <= maxReaderScript && store.HLen(ctx, keyspace.Scripts).Val() < maxReaderScripts {
+			store.HSet(ctx, keyspace.Scripts, sc.SHA, sc.Body)
+		}
+	})
 }
 
 func planScriptFlush(b *batch, r *request) {

@@ -1,9 +1,11 @@
 package prod
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/hashfold/hashfold/internal/keyspace"
 	"github.com/hashfold/hashfold/internal/redistest"
 )
 
@@ -29,4 +31,29 @@ func TestRequestOverABackendsLimitHarmsNoOtherClient(t *testing.T) {
 			l.advance()
 		})
 	}
+}
+
+func TestReadOnlyUserCannotFillAShardWithStoredScripts(t *testing.T) {
+	t.Parallel()
+	const users = "users: [{name: reader, password: secret, role: read-only}]\n"
+	server := redistest.Start(t)
+	login := func() *redistest.Conn {
+		c := redistest.Dial(t, startConfigured(t, users, "--backend", server.Addr).Addr)
+		c.Expect(ok, "AUTH", "reader", "secret")
+		return c
+	}
+	c, other := login(), login()
+	load := func(body string) (sha string) { return strings.Split(c.Do("SCRIPT", "LOAD", body), "\r\n")[1] }
+	other.Expect(number(7), "EVALSHA_RO", load("return 7"), "0")
+	c.Expect(number(8), "EVALSHA_RO", load("return 8 --"+strings.Repeat("x", mib)), "0")
+	if n := server.Client().HLen(t.Context(), keyspace.Scripts).Val(); n != 1 {
+		t.Fatalf("%d scripts are stored, want only the small one", n)
+	}
+	for i := range 300 {
+		load(fmt.Sprint("return ", i))
+	}
+	if n := server.Client().HLen(t.Context(), keyspace.Scripts).Val(); n != 256 {
+		t.Errorf("%d scripts are stored", n)
+	}
+	c.Expect(number(299), "EVALSHA_RO", load("return 299"), "0")
 }
