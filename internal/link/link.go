@@ -40,7 +40,7 @@ type Dial func(wrap func(net.Conn) net.Conn) (*endpoint.Conn, error)
 
 // Options are a link's settings. The zero value waits for ever.
 type Options struct {
-	// Timeout fails a link that owes a reply and sends nothing for so long.
+	// Timeout fails a link that owes a reply, and for so long sends nothing and takes no backlog.
 	Timeout time.Duration
 	// OnFailure is called once, unless the link's owner closed it.
 	OnFailure func(error)
@@ -116,13 +116,13 @@ func (l *Link) fail(err error) {
 }
 
 // watch looks at the link several times a timeout, so that calls need no clock.
-func (l *Link) watch(reads uint32, silent int) {
+func (l *Link) watch(before uint32, silent int) {
 	const looks = 16
 	time.AfterFunc(l.options.Timeout/looks, func() {
-		now := l.reads.Load()
+		now := l.reads.Load() + l.conn.Drained()
 		switch {
 		case l.Failed():
-		case now != reads || l.owed.Load() == 0:
+		case now != before || l.owed.Load() == 0:
 			l.watch(now, 0)
 		case silent < looks:
 			l.watch(now, silent+1)

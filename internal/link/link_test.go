@@ -1,6 +1,7 @@
 package link_test
 
 import (
+	"io"
 	"net"
 	"strconv"
 	"strings"
@@ -128,5 +129,36 @@ func TestRepliesPastTheBudgetAreDropped(t *testing.T) {
 	together(l, big, next)
 	if big.Outcome != link.TooLarge || cap(big.Replies.Data) > 0 || string(next.Replies.Data) != "+PONG\r\n" {
 		t.Errorf("outcome %d with %d bytes, then %q", big.Outcome, cap(big.Replies.Data), next.Replies.Data)
+	}
+}
+
+// slowSocket passes a client's bytes on to addr at about 16 MB a second.
+func slowSocket(t *testing.T, addr string) string {
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { ln.Close() })
+	backend := redistest.Dial(t, addr).Socket
+	go func() {
+		client, err := ln.Accept()
+		if err != nil {
+			return
+		}
+		defer client.Close()
+		go func() { _, _ = io.Copy(client, backend) }()
+		for err == nil {
+			_, err = io.CopyN(backend, client, 160<<10)
+			time.Sleep(10 * time.Millisecond)
+		}
+	}()
+	return ln.Addr().String()
+}
+
+func TestABackendThatIsStillReadingIsNotSilent(t *testing.T) {
+	l := open(t, slowSocket(t, redistest.Start(t).Addr), link.Options{Timeout: time.Second})
+	c := call(false, "SET k "+strings.Repeat("x", 28<<20))
+	if l.Do(c); c.Outcome != link.Answered {
+		t.Errorf("outcome %d, %v", c.Outcome, c.Err)
 	}
 }

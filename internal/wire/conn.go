@@ -29,8 +29,9 @@ type Conn struct {
 	armed    bool    // a deadline will cause one more read
 	fd       uintptr // for TLS's reads, and valid only within readStep
 
-	woken  atomic.Bool
-	queued atomic.Int64
+	woken   atomic.Bool
+	queued  atomic.Int64
+	drained atomic.Uint32
 
 	mu        sync.Mutex // guards the rest
 	writeStep func(fd uintptr) bool

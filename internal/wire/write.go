@@ -48,6 +48,9 @@ func (c *Conn) writeOnce(fd uintptr) bool {
 // Backlog returns the number of bytes that are waiting for the peer to read.
 func (c *Conn) Backlog() int64 { return c.queued.Load() }
 
+// Drained returns a number that changes while the peer is taking the backlog.
+func (c *Conn) Drained() uint32 { return c.drained.Load() }
+
 func (c *Conn) count(n int) {
 	if c.queued.Add(int64(n)); c.Total != nil {
 		c.Total.Add(int64(n))
@@ -86,6 +89,7 @@ func (c *Conn) drain() {
 		for i, ch := range taken {
 			if err == nil {
 				_, err = c.Conn.Write(ch.data[:ch.n])
+				c.drained.Add(1)
 			}
 			c.count(-ch.n)
 			ch.n, taken[i] = 0, nil
