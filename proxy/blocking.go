@@ -263,20 +263,3 @@ func (w *waiting) wait(ctx context.Context, ls *links, shard int, sent resp.Requ
 	}
 	return call.Replies.Data
 }
-
-// unblock ends a blocked call as if its time were up. Closing the link instead
-// could lose an element that is on its way, unless its client has left anyway.
-func (p *private) unblock(ctx context.Context, call *link.Call) {
-	server := p.home.server
-	limit, cancel := context.WithTimeout(server.ctx, time.Second)
-	defer cancel()
-	for !errors.Is(context.Cause(ctx), errQuit) && p.home.free(p.kind.which).ClientUnblock(limit, p.id).Err() == nil {
-		select {
-		case <-call.Waiter.Done():
-			return
-		case <-time.After(5 * time.Millisecond): // it may not have reached the backend yet
-		}
-	}
-	p.Close()
-	call.Waiter.Wait()
-}

@@ -17,7 +17,6 @@ import (
 type feed struct {
 	link   *link.Link
 	member control.Shard
-	target string
 
 	// Guarded by the subscriber's mu.
 	shard int

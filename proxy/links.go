@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -37,6 +38,10 @@ type links struct {
 	since  []time.Time
 	vigils []vigil
 
+	ctx        context.Context // ends when they are retired
+	stop       context.CancelFunc
+	unblockers []link.Slot
+
 	mu      sync.Mutex // guards the rest
 	groups  map[linkKind]*linkGroup
 	idle    map[linkKind][]*private
@@ -69,7 +74,8 @@ func (s *Server) linksOf(ep *control.Epoch) *links {
 		return ls
 	}
 	ls := &links{server: s, epoch: ep, groups: map[linkKind]*linkGroup{}, idle: map[linkKind][]*private{}, clients: map[int]*redis.Client{}}
-	ls.vigils = make([]vigil, ep.NumShards())
+	ls.vigils, ls.unblockers = make([]vigil, ep.NumShards()), make([]link.Slot, ep.NumShards())
+	ls.ctx, ls.stop = context.WithCancel(s.ctx)
 	since := map[control.Shard]time.Time{}
 	for _, shard := range ep.Record().Shards {
 		seen, known := all.since[shard]
@@ -100,6 +106,12 @@ func (ls *links) retire() {
 	all.mu.Lock()
 	delete(all.epochs, ls.epoch)
 	all.mu.Unlock()
+	ls.stop()
+	for i := range ls.unblockers {
+		if l := ls.unblockers[i].Ready(); l != nil {
+			l.Close()
+		}
+	}
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	for _, c := range ls.clients {

@@ -202,7 +202,7 @@ func (sub *subscriber) connect() {
 		if f == nil || f.link.Failed() || doubtful {
 			switch fresh := sub.open(i); {
 			case fresh == nil:
-			case f != nil && !f.link.Failed() && f.target == fresh.target:
+			case f != nil && !f.link.Failed() && f.link.Target() == fresh.link.Target():
 				fresh.link.Close()
 			default:
 				f = fresh
@@ -237,11 +237,7 @@ func (sub *subscriber) open(shard int) *feed {
 	f := &feed{member: ep.Shard(shard), has: newTopics(), stirred: make(chan struct{}, 1)}
 	var err error
 	f.link, err = link.Open(func(wrap func(net.Conn) net.Conn) (*endpoint.Conn, error) {
-		conn, err := sub.session.server.pool.DialFree(sub.ctx, ep.Shard(shard), control.DialOptions{Wrap: wrap})
-		if err == nil {
-			f.target = conn.Target
-		}
-		return conn, err
+		return sub.session.server.pool.DialFree(sub.ctx, ep.Shard(shard), control.DialOptions{Wrap: wrap})
 	}, link.Options{
 		OnMessage: func(reply []byte) { sub.receive(f, reply) },
 		OnIdle:    func() { sub.deliver(f) },

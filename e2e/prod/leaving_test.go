@@ -1,9 +1,11 @@
 package prod
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -82,4 +84,24 @@ func TestReloadClosesABlockedClientWhoseUserIsGone(t *testing.T) {
 	awaitInfo(t, server, "blocked_clients:1")
 	must(t, server.Client().RPush(t.Context(), "jobs", "one").Err())
 	reads(t, kept, redistest.Encode("jobs", "one"))
+}
+
+func TestShutdownUnblocksACrowdOverOneConnection(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	p := redistest.StartProxy(t, "--backend", server.Addr)
+	crowd := make([]*redistest.Conn, 300)
+	for i := range crowd {
+		crowd[i] = redistest.Dial(t, p.Addr)
+		crowd[i].Send("BLPOP", "jobs", "0")
+	}
+	awaitInfo(t, server, fmt.Sprint("blocked_clients:", len(crowd)))
+	must(t, server.Client().ConfigResetStat(t.Context()).Err())
+	p.Signal(syscall.SIGTERM)
+	for _, c := range crowd {
+		reads(t, c, "*-1\r\n")
+	}
+	if stats := server.Client().Info(t.Context(), "stats").Val(); !regexp.MustCompile(`total_connections_received:\d\r`).MatchString(stats) {
+		t.Errorf("unblocking took ten connections or more:\n%s", stats)
+	}
 }

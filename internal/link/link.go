@@ -54,6 +54,7 @@ type Options struct {
 // Link is a connection to a backend. It is safe for concurrent use.
 type Link struct {
 	conn    *wire.Conn
+	target  string
 	options Options
 	failed  atomic.Bool
 	reads   atomic.Uint32
@@ -89,6 +90,7 @@ func Open(dial Dial, o Options) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.target = conn.Target
 	if secure, ok := conn.Conn.(*tls.Conn); ok {
 		l.conn.Secure(secure)
 	}
@@ -98,6 +100,9 @@ func Open(dial Dial, o Options) (*Link, error) {
 	}
 	return l, nil
 }
+
+// Target returns the host:port or path that was dialed.
+func (l *Link) Target() string { return l.target }
 
 // Failed reports whether the link can no longer be used.
 func (l *Link) Failed() bool { return l.failed.Load() }
