@@ -80,7 +80,8 @@ func TestMaxRequestTotal(t *testing.T) {
 	holder.Expect(ok, "MULTI")
 	holder.Write(set)
 	reads(t, holder, "+QUEUED\r\n")
-	_ = late.TryWrite(set) // it may be cut off half way
+	// A request that arrives whole in one read runs at once, so this one stays unfinished.
+	_ = late.TryWrite(set[:len(set)-1]) // it may be cut off half way
 	awaitLog(t, p, "limit=max_request_total")
 	small.Expect(number(0), "EXISTS", "k")
 
