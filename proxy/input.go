@@ -36,6 +36,9 @@ func (s *session) limitInput() error {
 	default:
 		return nil
 	}
+	// Its share goes at once, so that no other client is closed for it.
+	s.server.input.Add(int64(-s.input))
+	s.input = 0
 	_, _ = s.conn.Writer().Write(failure(refusal)) // the client is closed either way
 	s.drop(limit)
 	return errQuit

@@ -80,6 +80,7 @@ func TestMaxRequestTotal(t *testing.T) {
 	holder.Expect(ok, "MULTI")
 	holder.Write(set)
 	reads(t, holder, "+QUEUED\r\n")
+	time.Sleep(200 * time.Millisecond) // input is counted just after the reply is sent
 	// A request that arrives whole in one read runs at once, so this one stays unfinished.
 	_ = late.TryWrite(set[:len(set)-1]) // it may be cut off half way
 	awaitLog(t, p, "limit=max_request_total")
@@ -87,6 +88,7 @@ func TestMaxRequestTotal(t *testing.T) {
 
 	// What has run, and what a closed client held, no longer counts.
 	holder.Expect(array(ok), "EXEC")
+	holder.Expect(pong, "PING")
 	for range 3 {
 		small.Write(set)
 		reads(t, small, ok)
