@@ -65,6 +65,7 @@ type session struct {
 	// For other sessions to read.
 	blocked     atomic.Pointer[blocked]
 	killed      atomic.Bool
+	open        atomic.Bool // any handshake is over
 	serving     atomic.Bool
 	lastActive  atomic.Int64
 	lastCommand atomic.Pointer[command.Spec]
@@ -108,19 +109,15 @@ func (s *session) run() {
 	if s.settings.TLS != nil && !s.handshake() {
 		return
 	}
+	s.open.Store(true)
 	err := wire.ErrWoken
 	for errors.Is(err, wire.ErrWoken) {
 		if err = s.process(); err == nil {
 			err = s.conn.Pump(s)
 		}
 	}
-	// As with Redis, commands that arrived are run, though the client may have gone.
-	for s.blocked.Load() == nil && s.awaitDrain() && s.work != nil && !errors.Is(err, errQuit) {
-		before := s.work.pending()
-		if s.process() != nil || s.work != nil && s.work.pending() == before {
-			s.awaitDrain()
-			break
-		}
+	if !errors.Is(err, errQuit) {
+		s.runRest()
 	}
 }
 
@@ -136,34 +133,6 @@ func (s *session) handshake() bool {
 	}
 	s.conn.Secure(secure)
 	return true
-}
-
-// awaitDrain waits for a client that is leaving to take its replies, for as
-// long as it keeps reading. It reports whether the session may go on.
-func (s *session) awaitDrain() bool {
-	left, since := s.conn.Backlog(), time.Now()
-	for left > 0 && !s.killed.Load() {
-		time.Sleep(5 * time.Millisecond)
-		if now := s.conn.Backlog(); now != left {
-			left, since = now, time.Now()
-		} else if time.Since(since) > s.settings.Limits.DrainTimeout {
-			s.conn.Break()
-		}
-	}
-	return !s.killed.Load()
-}
-
-func (s *session) release() {
-	s.conn.Break()
-	s.server.input.Add(int64(-s.input))
-	if b := s.blocked.Load(); b != nil {
-		b.cancel(errQuit)
-		<-b.done
-	}
-	s.unwatch()
-	if s.subscriber != nil {
-		s.subscriber.close()
-	}
 }
 
 // kill ends the session from any goroutine.
@@ -238,10 +207,11 @@ func (s *session) process() error {
 	if s.work != nil || s.tx != nil || s.input > 0 {
 		s.countInput()
 	}
-	if s.server.draining.Load() && s.work == nil && s.tx == nil && s.watch == nil {
-		b := s.blocked.Load()
-		if s.quitting = b == nil; b != nil {
+	if s.server.draining.Load() {
+		if b := s.blocked.Load(); b != nil {
 			b.cancel(errDraining)
+		} else if s.work == nil && s.tx == nil && s.watch == nil {
+			s.quitting = true
 		}
 	}
 	if s.quitting || s.killed.Load() {

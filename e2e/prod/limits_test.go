@@ -80,12 +80,15 @@ func TestMaxRequestTotal(t *testing.T) {
 	holder.Expect(ok, "MULTI")
 	holder.Write(set)
 	reads(t, holder, "+QUEUED\r\n")
-	_ = late.TryWrite(set) // it may be cut off half way
+	time.Sleep(200 * time.Millisecond) // input is counted just after the reply is sent
+	// A request that arrives whole in one read runs at once, so this one stays unfinished.
+	_ = late.TryWrite(set[:len(set)-1]) // it may be cut off half way
 	awaitLog(t, p, "limit=max_request_total")
 	small.Expect(number(0), "EXISTS", "k")
 
 	// What has run, and what a closed client held, no longer counts.
 	holder.Expect(array(ok), "EXEC")
+	holder.Expect(pong, "PING")
 	for range 3 {
 		small.Write(set)
 		reads(t, small, ok)

@@ -40,7 +40,7 @@ type Dial func(wrap func(net.Conn) net.Conn) (*endpoint.Conn, error)
 
 // Options are a link's settings. The zero value waits for ever.
 type Options struct {
-	// Timeout fails a link that owes a reply and sends nothing for so long.
+	// Timeout fails a link that owes a reply, and for so long sends nothing and takes no backlog.
 	Timeout time.Duration
 	// OnFailure is called once, unless the link's owner closed it.
 	OnFailure func(error)
@@ -54,6 +54,7 @@ type Options struct {
 // Link is a connection to a backend. It is safe for concurrent use.
 type Link struct {
 	conn    *wire.Conn
+	target  string
 	options Options
 	failed  atomic.Bool
 	reads   atomic.Uint32
@@ -89,6 +90,7 @@ func Open(dial Dial, o Options) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.target = conn.Target
 	if secure, ok := conn.Conn.(*tls.Conn); ok {
 		l.conn.Secure(secure)
 	}
@@ -98,6 +100,9 @@ func Open(dial Dial, o Options) (*Link, error) {
 	}
 	return l, nil
 }
+
+// Target returns the host:port or path that was dialed.
+func (l *Link) Target() string { return l.target }
 
 // Failed reports whether the link can no longer be used.
 func (l *Link) Failed() bool { return l.failed.Load() }
@@ -116,13 +121,13 @@ func (l *Link) fail(err error) {
 }
 
 // watch looks at the link several times a timeout, so that calls need no clock.
-func (l *Link) watch(reads uint32, silent int) {
+func (l *Link) watch(before uint32, silent int) {
 	const looks = 16
 	time.AfterFunc(l.options.Timeout/looks, func() {
-		now := l.reads.Load()
+		now := l.reads.Load() + l.conn.Drained()
 		switch {
 		case l.Failed():
-		case now != reads || l.owed.Load() == 0:
+		case now != before || l.owed.Load() == 0:
 			l.watch(now, 0)
 		case silent < looks:
 			l.watch(now, silent+1)
