@@ -352,3 +352,28 @@ func TestMigrateSurvivesKills(t *testing.T) {
 		})
 	}
 }
+
+func TestMigrateFrozenProxyGivesNoOldRefusal(t *testing.T) {
+	t.Parallel()
+	p := migrateStart(t, 1)
+	p.step("start")
+	p.step("verify")
+	frozen := redistest.StartProxy(t, redistest.BackendArgs(p.servers...)...)
+	var apps []*redistest.Conn
+	for range 8 {
+		app := redistest.Dial(t, frozen.Addr)
+		app.Expect("$-1\r\n", "GET", "user:1:name")
+		apps = append(apps, app)
+	}
+	frozen.Freeze()
+	p.step("cutover")
+	for i, app := range apps {
+		app.Send("HSET", "user:1", strconv.Itoa(i), "v")
+	}
+	frozen.Thaw()
+	for _, app := range apps {
+		if reply := app.Read(); reply != ":1\r\n" {
+			t.Errorf("HSET after cutover: %q", reply)
+		}
+	}
+}

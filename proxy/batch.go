@@ -39,6 +39,7 @@ type batch struct {
 	held     atomic.Int64 // memory granted to replies
 
 	stale     bool             // the epoch ended while planning
+	judged    bool             // the epoch's rules or routing refused a request
 	needed    map[int][][]byte // by database, the keys to bring
 	doomed    []dualwrite.Key  // hashes to be deleted, whose legacy keys must be brought too
 	unsure    map[int]bool     // cluster slots with a command that may be told to try again
@@ -104,7 +105,7 @@ func (b *batch) prepare(requests []request) (n int, entered bool) {
 		if len(b.byShard) < ep.NumShards() {
 			b.byShard = make([]*lane, ep.NumShards())
 		}
-		if n = b.plan(requests); !b.stale {
+		if n = b.plan(requests); !b.stale && (!b.judged || !b.fenced()) {
 			if err = b.bring(); err == nil {
 				return n, true
 			}
@@ -120,6 +121,24 @@ func (b *batch) prepare(requests []request) (n int, entered bool) {
 			return fail(requests[:n], err), false
 		}
 	}
+}
+
+// fenced asks a shard whether the epoch is over. A refusal meets no fence, so a
+// proxy that was frozen through a change would otherwise give the old one.
+func (b *batch) fenced() bool {
+	shard := b.links.anyShard()
+	for tries := 0; tries < 2 && b.epoch.Healthy(shard); tries++ {
+		l, err := b.links.link(shard)
+		if err != nil {
+			return control.Stale(err)
+		}
+		var call link.Call
+		call.Command("PING")
+		if l.Do(&call); call.Outcome == link.Answered {
+			break
+		}
+	}
+	return false
 }
 
 func (b *batch) leave() { b.epoch.Leave(int(b.session.id)) }
@@ -301,7 +320,7 @@ func (b *batch) reset() {
 		b.session.server.stats.Buffered.Add(-held)
 		b.held.Store(0)
 	}
-	b.epoch, b.rules, b.links, b.stale = nil, nil, nil, false
+	b.epoch, b.rules, b.links, b.stale, b.judged = nil, nil, nil, false, false
 	b.needed, b.doomed, b.unsure, b.libraries = nil, nil, nil, nil
 	b.parts, b.lanes, b.keys, b.args = b.parts[:0], b.lanes[:0], b.keys[:0], b.args[:0]
 	b.commands, b.arena, b.owners = b.commands[:0], b.arena[:0], b.owners[:0]

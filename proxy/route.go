@@ -85,6 +85,7 @@ func (b *batch) addKey(db int, name []byte, at int) *dualwrite.Key {
 func (b *batch) admit(r *request) bool {
 	err := b.session.server.options.Tally.Admit(&r.Command)
 	if err != nil {
+		b.judged = true
 		b.refuse(r, "ERR "+err.Error())
 	}
 	return err == nil
@@ -153,6 +154,7 @@ func (b *batch) apart(one, other *dualwrite.Key) string {
 			break
 		}
 	}
+	b.judged = true
 	where := "on different shards"
 	if b.epoch.Cluster() {
 		where = "in different slots"

@@ -22,6 +22,7 @@ func planSort(b *batch, r *request) {
 			i++
 		} else if resp.Is(option, "by") || resp.Is(option, "get") {
 			if why := b.patternFault(r.db, pattern, shard); why != "" {
+				b.judged = true
 				b.refuse(r, "ERR SORT pattern "+keyspace.Text(pattern)+" "+why)
 				return
 			}
