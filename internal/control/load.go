@@ -19,8 +19,9 @@ const (
 	// BusyFor is how long a proxy is busy after it served busyRate commands a second.
 	BusyFor  = 2500 * time.Millisecond
 	busyRate = 100
-	// shortestReading lets a few commands, such as an operator's own, pass for none.
-	shortestReading = 50 * time.Millisecond
+	// A full reading lets a burst, such as an operator's own commands, pass for
+	// none. Real traffic shows within a short one.
+	shortReading, fullReading = 50 * time.Millisecond, 300 * time.Millisecond
 )
 
 // gauge is read on demand, so an idle proxy needs no timer for it.
@@ -42,12 +43,16 @@ func (p *Pool) Load() Load {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := time.Now()
-	if since := now.Sub(g.at); since >= shortestReading {
+	if since := now.Sub(g.at); since >= shortReading {
 		count := g.commands()
-		if g.measured = since < BusyFor; g.measured && float64(count-g.count) >= busyRate*since.Seconds() {
+		g.measured = since < BusyFor
+		busy := g.measured && float64(count-g.count) >= busyRate*max(since, fullReading).Seconds()
+		if busy {
 			g.busy = now
 		}
-		g.at, g.count = now, count
+		if busy || since >= fullReading {
+			g.at, g.count = now, count
+		}
 	}
 	switch {
 	case now.Sub(g.busy) < BusyFor:

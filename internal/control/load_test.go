@@ -17,7 +17,7 @@ func TestLoadFollowsCommands(t *testing.T) {
 			want     Load
 		}{
 			{"the first look", 0, 0, Unmeasured},
-			{"an operator's polling", 100 * time.Millisecond, 2, Idle},
+			{"an operator's commands", 60 * time.Millisecond, 20, Idle},
 			{"clients", 100 * time.Millisecond, 50, Busy},
 			{"a lull", 2 * time.Second, 0, Busy},
 			{"quiet", time.Second, 0, Idle},
