@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -55,7 +56,9 @@ func jobsSuite(r *run) section {
 		rate("Move: `shard remove`", f["remove"], f["bare"], 0.5)
 	})
 	row("backfill", backfillRound, func(f figures) {
-		rate("Backfill: `migrate start`", f["start"], f["bare"], 0.7)
+		rate("Backfill", f["backfill"], f["bare"], 0.7)
+		rate("`migrate start`: two checks of names, and the backfill", f["start"], f["bare"], 0.7)
+		stalls.add("Redis, in 99 of 100 batches of a backfill", number(f["batch p99"]))
 		stalls.add("Redis, in a backfill's batch", judged(number(f["batch"]), "≤ 2", f["batch"] <= 2))
 	})
 	row("pause", pauseRound, func(f figures) {
@@ -162,7 +165,7 @@ func backfillRound(l *lab, f figures) error {
 	if _, err := ask(shard, "SLOWLOG", "RESET"); err != nil {
 		return err
 	}
-	took, err := l.operate(t, "migrate", "start", rule)
+	took, folding, err := l.timeStart(t, keys)
 	if err != nil {
 		return err
 	}
@@ -170,19 +173,45 @@ func backfillRound(l *lab, f figures) error {
 	if err != nil {
 		return err
 	}
+	var batches []float64
 	for _, entry := range log.items {
 		micros, err := strconv.ParseFloat(entry.items[2].text, 64)
 		if err != nil {
 			return err
 		}
-		f["batch"] = max(f["batch"], micros/1e3)
+		batches = append(batches, micros/1e3)
+	}
+	if slices.Sort(batches); len(batches) > 0 {
+		f["batch"], f["batch p99"] = batches[len(batches)-1], batches[len(batches)*99/100]
 	}
 	if err := t.expectFolded(true); err != nil {
 		return err
 	}
-	f["start"] = float64(keys) / took.Seconds()
+	f["start"], f["backfill"] = float64(keys)/took.Seconds(), float64(keys)/folding.Seconds()
 	f["bare"], err = l.bareBackfill(keys)
 	return err
+}
+
+// timeStart times a migration's start on one shard of so many keys, and the part from its first hashes on.
+func (l *lab) timeStart(t *target, keys int) (took, folding time.Duration, err error) {
+	const others = 10 // hashfold's own keys are fewer
+	start := time.Now()
+	if _, err := l.operate(t, "migrate", "start", rule, "--detach"); err != nil {
+		return 0, 0, err
+	}
+	first := time.Now()
+	for ; l.ctx.Err() == nil && time.Since(start) < 10*time.Minute; time.Sleep(5 * time.Millisecond) {
+		size, err := ask(t.shards[0].Addr, "DBSIZE")
+		if err != nil {
+			return 0, 0, err
+		}
+		if n, _ := strconv.Atoi(size.text); n > keys+others {
+			break
+		}
+		first = time.Now()
+	}
+	_, err = l.operate(t, "job", "wait")
+	return time.Since(start), time.Since(first), err
 }
 
 // pauseRound has few keys, so that it times the changes and not the moves.
