@@ -73,7 +73,8 @@ func Tool(ctx context.Context, name string) (string, error) {
 	var advice string
 	switch {
 	case strings.HasPrefix(name, "redis-"):
-		sources = []source{debianSource("redis-server"), condaSource(condaSpecs[Redis88])}
+		// Debian's redis-server is a link into redis-tools, so that must lie beside it even if the machine has it.
+		sources = []source{debianSource("redis-server", "redis-tools"), condaSource(condaSpecs[Redis88])}
 		advice = "`apt-get install redis-server`, `dnf install redis` or `brew install redis`"
 	case name == "nutcracker":
 		sources = []source{debianSource(name)}
@@ -95,7 +96,7 @@ type source struct {
 }
 
 // obtain returns a program from the first source that is cached, or else from
-// the first that can be installed.
+// the first that can be installed and runs.
 func obtain(ctx context.Context, name string, sources ...source) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
@@ -122,6 +123,9 @@ func obtain(ctx context.Context, name string, sources ...source) (string, error)
 			return "", err
 		}
 		err := s.install(ctx, dir)
+		if err == nil {
+			_, err = run(ctx, "", filepath.Join(dir, "bin", name), "--version")
+		}
 		if err == nil {
 			return program(s)
 		}

@@ -26,13 +26,13 @@ func condaSource(spec string) source {
 	}}
 }
 
-// debianSource unpacks a package and the libraries that the machine lacks. It
+// debianSource unpacks packages and the libraries that the machine lacks. It
 // needs no root and runs no package script, so it starts no service.
-func debianSource(pkg string) source {
-	return source{pkg + "-debian", func(ctx context.Context, dir string) error {
+func debianSource(pkgs ...string) source {
+	return source{pkgs[0] + "-debian", func(ctx context.Context, dir string) error {
 		apt := filepath.Join(dir, "apt")
 		defer os.RemoveAll(apt)
-		if err := downloadDebs(ctx, apt, pkg); err != nil {
+		if err := downloadDebs(ctx, apt, pkgs); err != nil {
 			return err
 		}
 		debs, err := filepath.Glob(filepath.Join(apt, "*.deb"))
@@ -50,7 +50,7 @@ func debianSource(pkg string) source {
 
 // downloadDebs keeps package lists of its own in dir: the system's may be stale
 // or absent, and only root can refresh them.
-func downloadDebs(ctx context.Context, dir, pkg string) error {
+func downloadDebs(ctx context.Context, dir string, pkgs []string) error {
 	if err := os.MkdirAll(filepath.Join(dir, "lists", "partial"), 0o755); err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func downloadDebs(ctx context.Context, dir, pkg string) error {
 	if _, err := aptGet("update"); err != nil {
 		return err
 	}
-	plan, err := aptGet("install", "--simulate", "--reinstall", "--no-install-recommends", pkg)
+	plan, err := aptGet(append([]string{"install", "--simulate", "--reinstall", "--no-install-recommends"}, pkgs...)...)
 	if err != nil {
 		return err
 	}
