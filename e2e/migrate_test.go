@@ -243,7 +243,8 @@ func TestMigrateBucketsAndFile(t *testing.T) {
 	migrateReads(t, p.Client(), sessions)
 
 	path := filepath.Join(t.TempDir(), "sessions.resp")
-	migrateSays(t, p.MustRun("migrate", "rollback", rule, "--to-file", path), "2,002 strings")
+	// The shards' tables are shrinking, so SCAN may repeat a hash, and the count is not exact.
+	migrateSays(t, p.MustRun("migrate", "rollback", rule, "--to-file", path), "strings to "+path)
 	migrateReads(t, migratePipe(t, path).Client(), sessions)
 	p.refused([]string{"migrate", "rollback", rule, "--to-file", path}, "exists")
 	migrateSays(t, p.MustRun("migrate", "status"), "synced")
