@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/migration"
@@ -243,8 +246,13 @@ func TestMigrateBucketsAndFile(t *testing.T) {
 	migrateReads(t, p.Client(), sessions)
 
 	path := filepath.Join(t.TempDir(), "sessions.resp")
-	// The shards' tables are shrinking, so SCAN may repeat a hash, and the count is not exact.
-	migrateSays(t, p.MustRun("migrate", "rollback", rule, "--to-file", path), "strings to "+path)
+	out := p.MustRun("migrate", "rollback", rule, "--to-file", path)
+	file, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The shards' tables are shrinking, so SCAN may repeat a hash. The count is of what was written.
+	migrateSays(t, out, "Wrote "+humanize.Comma(int64(bytes.Count(file, []byte(redistest.Bulk("SET")))))+" strings")
 	migrateReads(t, migratePipe(t, path).Client(), sessions)
 	p.refused([]string{"migrate", "rollback", rule, "--to-file", path}, "exists")
 	migrateSays(t, p.MustRun("migrate", "status"), "synced")
