@@ -10,7 +10,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/internal/control"
 	"github.com/hashfold/hashfold/internal/keyspace"
 	"github.com/hashfold/hashfold/internal/link"
@@ -117,7 +116,7 @@ func (b *batch) planGuardedCall(r *request, shard int) {
 	}
 	body := guard.Wrap(asScript(code, f))
 	args := append(words(strings.Replace(r.Spec.Name, "fcall", "eval", 1), body), r.Args[2:]...)
-	sent := &dualwrite.Command{Request: resp.Request{Args: args}, Spec: r.Spec, Keys: r.Keys}
+	sent := withArgs(r, args)
 	b.addAs(r, b.laneFor(shard, sent), &r.Command, sent)
 	r.merge = func(_ *batch, _ *request, parts []part) []byte {
 		if !resp.IsError(parts[0].reply) {

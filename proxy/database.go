@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/internal/command"
 	"github.com/hashfold/hashfold/internal/resp"
 )
@@ -58,7 +57,7 @@ func planTarget(b *batch, r *request) {
 	}
 	sent := &r.Command
 	if db := b.session.server.pool.DB(); db != 0 {
-		sent = &dualwrite.Command{Request: resp.Request{Args: slices.Clone(r.Args)}, Spec: r.Spec, Keys: r.Keys}
+		sent = withArgs(r, slices.Clone(r.Args))
 		for i, arg := range r.Args {
 			if string(arg) == "0" && (r.Spec == move && i == 2 || i > 3 && resp.Is(r.Args[i-1], "db")) {
 				sent.Args[i] = []byte(strconv.Itoa(db))

@@ -19,7 +19,11 @@ func (s *session) countInput() {
 	if s.tx != nil && s.tx.requests != nil {
 		size += s.tx.size
 	}
-	if size -= size % inputGrain; size != s.input {
+	s.setInput(size - size%inputGrain)
+}
+
+func (s *session) setInput(size int) {
+	if size != s.input {
 		s.server.input.Add(int64(size - s.input))
 		s.input = size
 	}
@@ -29,7 +33,7 @@ func (s *session) countInput() {
 func (s *session) limitInput() error {
 	var limit, refusal string
 	switch limits := &s.settings.Limits; {
-	case s.work != nil && s.work.pending() > int(limits.MaxRequest):
+	case s.pending() > int(limits.MaxRequest):
 		limit, refusal = "max_request", "ERR the request is larger than max_request, "+limits.MaxRequest.String()
 	case s.input > blameless && s.server.input.Load() > int64(limits.MaxRequestTotal):
 		limit, refusal = "max_request_total", "ERR all clients' requests are larger than max_request_total, "+limits.MaxRequestTotal.String()
@@ -37,8 +41,7 @@ func (s *session) limitInput() error {
 		return nil
 	}
 	// Its share goes at once, so that no other client is closed for it.
-	s.server.input.Add(int64(-s.input))
-	s.input = 0
+	s.setInput(0)
 	_, _ = s.conn.Writer().Write(failure(refusal)) // the client is closed either way
 	s.drop(limit)
 	return errQuit

@@ -59,7 +59,7 @@ func (s *session) release() {
 	}
 	s.awaitDrain()
 	s.conn.Break()
-	s.server.input.Add(int64(-s.input))
+	s.setInput(0)
 	if b := s.blocked.Load(); b != nil {
 		<-b.done
 	}

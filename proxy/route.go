@@ -198,6 +198,11 @@ func standIn(r *request, texts ...string) *dualwrite.Command {
 	return &dualwrite.Command{Request: resp.Request{Args: words(texts...)}, Spec: r.Spec}
 }
 
+// withArgs returns r's command with other arguments, to be sent in its place. Its keys keep their positions.
+func withArgs(r *request, args [][]byte) *dualwrite.Command {
+	return &dualwrite.Command{Request: resp.Request{Args: args}, Spec: r.Spec, Keys: r.Keys}
+}
+
 // made returns a command of the proxy's own making.
 func made(args ...[]byte) dualwrite.Command {
 	return dualwrite.Command{Request: resp.Request{Args: args}, Spec: command.Lookup(args[0]).Resolve(args)}

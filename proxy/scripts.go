@@ -12,7 +12,6 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/tidwall/redcon"
 
-	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/internal/config"
 	"github.com/hashfold/hashfold/internal/control"
 	"github.com/hashfold/hashfold/internal/keyspace"
@@ -131,7 +130,7 @@ func planScript(b *batch, r *request) {
 			return
 		}
 		run = sc.under(guard, b.epoch)
-		sent = &dualwrite.Command{Request: resp.Request{Args: slices.Clone(r.Args)}, Spec: r.Spec, Keys: r.Keys}
+		sent = withArgs(r, slices.Clone(r.Args))
 		if sent.Args[1] = []byte(run.SHA); !bySHA {
 			sent.Args[1] = []byte(run.Body)
 		}

@@ -1,7 +1,6 @@
 package migration
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -143,8 +142,8 @@ func (m *Migrator) checkStart(ctx context.Context, rec *control.Record, r StartR
 	if err := m.checkCluster(rule); err != nil {
 		return false, err
 	}
-	if missing, err := m.pool.MissingRights(ctx); err != nil || len(missing) > 0 {
-		return false, cmp.Or(err, rightsRefusal(missing))
+	if err := m.pool.CheckRights(ctx); err != nil {
+		return false, err
 	}
 	if found.Names, err = plan.CheckNames(ctx, m.pool, rule); err != nil {
 		return false, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/redistest"
 )
 
@@ -64,7 +65,7 @@ func (c *client) hangUp() {
 }
 
 func (c *client) run(ctx context.Context) {
-	for sleep(ctx, c.millis(0, 30)) {
+	for clock.Sleep(ctx, c.millis(0, 30)) {
 		switch {
 		case !c.dial():
 		case c.oneIn(15):

@@ -167,12 +167,3 @@ func (d dice) millis(low, high int) time.Duration {
 }
 
 func pick[T any](d dice, from ...T) T { return from[d.IntN(len(from))] }
-
-// sleep reports whether ctx outlasted d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

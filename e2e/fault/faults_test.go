@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/job"
 	"github.com/hashfold/hashfold/internal/keyspace"
 	"github.com/hashfold/hashfold/internal/redistest"
@@ -58,7 +59,7 @@ func (w *world) injectFaults(storm context.Context, id int) {
 		case <-w.licences:
 		case <-storm.Done():
 		}
-		if !sleep(storm, s.millis(0, 300)) {
+		if !clock.Sleep(storm, s.millis(0, 300)) {
 			return
 		}
 		f := pick(s.dice, kinds...)
@@ -74,7 +75,7 @@ func (w *world) injectFaults(storm context.Context, id int) {
 	}
 }
 
-func (s *saboteur) hold(low, high int) { sleep(s.storm, s.millis(low, high)) }
+func (s *saboteur) hold(low, high int) { clock.Sleep(s.storm, s.millis(low, high)) }
 
 func onProxy(f func(*saboteur, *proxy) error) func(*saboteur) error {
 	return func(s *saboteur) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/hashfold/hashfold/dualwrite"
 	"github.com/hashfold/hashfold/dualwrite/migration"
 	"github.com/hashfold/hashfold/dualwrite/verify"
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/job"
 	"github.com/hashfold/hashfold/internal/operator"
 	"github.com/hashfold/hashfold/internal/reshard"
@@ -61,7 +62,7 @@ func (a *admin) reshardAndMigrateSessions() {
 	pool, spare := slices.Clone(a.shards[:serverCount-1]), a.shards[serverCount-1]
 	rule := dualwrite.Rule{Template: sessionsRule, Buckets: 8, NoDualWrite: a.plan.oneIn(2)}
 	for _, task := range a.plan.Perm(3) {
-		sleep(a.ctx, a.plan.millis(0, 500))
+		clock.Sleep(a.ctx, a.plan.millis(0, 500))
 		switch task {
 		case 0:
 			if a.reshard("add", spare) {
@@ -97,7 +98,7 @@ func (a *admin) tempt() {
 func (a *admin) migrate(rule dualwrite.Rule, goal stage) {
 	started := insist[migration.Started](a, migration.VerbStart, migration.StartRequest{Rule: rule, Rate: a.rate()})
 	if goal == begun {
-		sleep(a.ctx, a.plan.millis(0, 300))
+		clock.Sleep(a.ctx, a.plan.millis(0, 300))
 		return
 	}
 	a.await(started.Job)
@@ -115,7 +116,7 @@ func (a *admin) migrate(rule dualwrite.Rule, goal stage) {
 	})
 	if a.done("cutover", rule.Template); rule.Template == usersRule && !a.t.Failed() {
 		a.names.open.Store(true)
-		sleep(a.ctx, a.plan.millis(100, 400))
+		clock.Sleep(a.ctx, a.plan.millis(100, 400))
 	}
 	if goal == cutOver {
 		return
@@ -125,7 +126,7 @@ func (a *admin) migrate(rule dualwrite.Rule, goal stage) {
 		a.await(step.Job)
 		a.done("finish", rule.Template)
 	}
-	sleep(a.ctx, a.plan.millis(0, 300))
+	clock.Sleep(a.ctx, a.plan.millis(0, 300))
 }
 
 // verify must find nothing, unless eviction has taken one copy of a key.
@@ -167,7 +168,7 @@ func (a *admin) reshard(verb string, s *shard) bool {
 		return err
 	})
 	if a.plan.oneIn(4) && id != 0 {
-		sleep(a.ctx, a.plan.millis(0, 200))
+		clock.Sleep(a.ctx, a.plan.millis(0, 200))
 		_, _ = call[job.Status](a, "job.cancel", job.Request{ID: id}) // it may be too late, or be lost
 	}
 	a.tempt()
@@ -218,7 +219,7 @@ func (a *admin) until(what string, try func() error) {
 		switch {
 		case err == nil || a.t.Failed():
 			return
-		case !sleep(a.ctx, 30*time.Millisecond):
+		case !clock.Sleep(a.ctx, 30*time.Millisecond):
 			a.t.Errorf("%s did not succeed, though all had healed: %s", what, last)
 		case err.Error() != last:
 			last = err.Error()

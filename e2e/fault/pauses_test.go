@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hashfold/hashfold/internal/clock"
 	"github.com/hashfold/hashfold/internal/control"
 	"github.com/hashfold/hashfold/internal/keyspace"
 )
@@ -88,7 +89,7 @@ func (s *saboteur) await(limit time.Duration, cond func() bool) bool {
 	soon, cancel := context.WithTimeout(s.storm, limit)
 	defer cancel()
 	for !cond() {
-		if !sleep(soon, 15*time.Millisecond) {
+		if !clock.Sleep(soon, 15*time.Millisecond) {
 			return false
 		}
 	}

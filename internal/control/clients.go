@@ -181,10 +181,15 @@ var rights = []struct {
 	{"RESTORE", []any{"RESTORE", keyspace.Prefix + ":probe", 0, "no payload"}},
 }
 
-// MissingRights names the commands that a change needs and some shard denies.
-// Shards that are down are passed over.
+// CheckRights returns a [*RightsError] if some shard denies a command that a
+// change needs. Shards that are down are passed over.
+func (p *Pool) CheckRights(ctx context.Context) error {
+	return checkRights(ctx, healthy(p.Current().nodes))
+}
+
+// MissingRights names the commands for which [Pool.CheckRights] refuses.
 func (p *Pool) MissingRights(ctx context.Context) ([]string, error) {
-	err := checkRights(ctx, healthy(p.Current().nodes))
+	err := p.CheckRights(ctx)
 	if lack, ok := errors.AsType[*RightsError](err); ok {
 		return lack.Missing, nil
 	}

@@ -53,10 +53,8 @@ func (m *Mover) CheckPlan(ctx context.Context, p Plan) (Survey, error) {
 	if err := Idle(rec); err != nil {
 		return Survey{}, err
 	}
-	if missing, err := m.pool.MissingRights(ctx); err != nil {
+	if err := m.pool.CheckRights(ctx); err != nil {
 		return Survey{}, err
-	} else if len(missing) > 0 {
-		return Survey{}, &control.RightsError{Missing: missing}
 	}
 	sources, targets := ends(rec.Layout, p.Next)
 	if m.pool.Current().Cluster() || len(sources) == 0 {
